@@ -1,0 +1,149 @@
+#include "api/native/api.h"
+
+#include <stdatomic.h>
+
+#include "api/native/request.h"
+#include "base/digest.h"
+#include "base/text.h"
+#include "control/keys.h"
+#include "http/url.h"
+
+enum {
+    JSON_BODY_MAX = 2 * 1024 * 1024,
+    LARGE_JSON_BODY_MAX = 24 * 1024 * 1024,
+    LARGE_BODIES_MAX = 8, /* in memory at once */
+    IDEMPOTENCY_KEY_MAX = 1024,
+};
+
+static void request_free(Request *request)
+{
+    strings_free(&request->parameters);
+    strings_free(&request->query);
+    json_decref(request->body);
+}
+
+static void identify(Request *request)
+{
+    const char *id = http_header(request->exchange->head, "X-Request-Id");
+
+    id = id ? id : http_header(request->exchange->head, "X-Correlation-Id");
+    if (!id || !text_consists_of(id, TEXT_ALNUM "._:-") || !TEXT_COPY(request->id, id))
+        TEXT_COPY(request->id, id_generate("req_").text);
+    http_add_header(request->exchange, "X-Request-Id", "%s", request->id);
+    http_add_header(request->exchange, "X-Content-Type-Options", "nosniff");
+}
+
+static int authenticate(Request *request, Error *err)
+{
+    const char *key = request_bearer(request);
+
+    key = key ? key : http_header(request->exchange->head, "X-API-Key");
+    if (!key)
+        return error_set(err, ERROR_UNAUTHORIZED, "send an API key as \"Authorization: Bearer KEY\"");
+    return key_authenticate(request->caller.control, key, &request->caller, err);
+}
+
+static int read_body(Request *request, size_t limit, Error *err)
+{
+    AUTO_BUFFER Buffer text = {0};
+
+    if (http_receive_all(request->exchange, limit, &text, err) < 0)
+        return -1;
+    if (text.size > 0 && !http_header_lists(request->exchange->head, "Content-Type", "application/json"))
+        return error_set(err, ERROR_MEDIA_TYPE, "send the body with \"Content-Type: application/json\"");
+    if (!(request->body = text.size ? json_parse(buffer_bytes(&text), err) : json_object()))
+        return -1;
+    return json_is_object(request->body) ? 0 : error_set(err, ERROR_SCHEMA, "the body must be a JSON object");
+}
+
+/* A key belongs to one tenant and one route. Its fingerprint is all that the request says, however that was spelled. */
+static int read_idempotency_key(Request *request, Error *err)
+{
+    const char *key = http_header(request->exchange->head, "Idempotency-Key");
+    AUTO_BUFFER Buffer scope = {0}, content = {0};
+    bool is_printable = key && *key;
+
+    if (!key || text_equal(request->route->method, "GET"))
+        return 0;
+    for (const char *c = key; *c; c++)
+        is_printable &= *c == '\t' || (*c >= ' ' && *c <= '~');
+    if (!is_printable || strlen(key) > IDEMPOTENCY_KEY_MAX)
+        return error_field(err, ERROR_INVALID, "Idempotency-Key",
+                           "Idempotency-Key must have 1 to %d printable ASCII characters", IDEMPOTENCY_KEY_MAX);
+
+    AUTO(free)
+    char *body = request->body ? json_canonical(request->body)
+                               : text_printf("%jd", (intmax_t)request->exchange->head->content_length);
+    const Strings *lists[] = {&request->parameters, &request->query};
+
+    buffer_printf(&scope, "%s\n%s\n%s\n%s", request->caller.tenant.text, request->route->method,
+                  request->route->pattern, key);
+    FOR_EACH (list, lists) {
+        for (size_t i = 0; i < (*list)->count; i++)
+            buffer_append(&content, (*list)->items[i], strlen((*list)->items[i]) + 1);
+    }
+    buffer_append_text(&content, body);
+    request->key = (RequestKey){id_of(digest_text(digest_of(buffer_bytes(&scope))).text),
+                                id_of(digest_text(digest_of(buffer_bytes(&content))).text)};
+    return 0;
+}
+
+static int run_handler(Request *request, size_t body_limit, Error *err)
+{
+    const Route *route = request->route;
+
+    if (route->access == ACCESS_API_KEY && route->body != BODY_STREAM && read_body(request, body_limit, err) < 0)
+        return -1;
+    return read_idempotency_key(request, err) < 0 ? -1 : route->handler(request, err);
+}
+
+static int run_with_large_body(Request *request, Error *err)
+{
+    static atomic_int in_memory;
+    int result = ++in_memory > LARGE_BODIES_MAX
+                     ? error_set(err, ERROR_BUSY, "too many large requests at once; PUT a file to stream it")
+                     : run_handler(request, LARGE_JSON_BODY_MAX, err);
+
+    in_memory--;
+    return result;
+}
+
+static int serve(Request *request, Error *err)
+{
+    const HttpHead *head = request->exchange->head;
+    AUTO(free) char *path = text_duplicate(head->target);
+    char *query = strchr(path, '?');
+
+    if (query)
+        *query++ = '\0';
+    if (route_request(request, path, err) < 0 ||
+        (request->route->access == ACCESS_API_KEY && authenticate(request, err) < 0) ||
+        url_parse_query(query ? query : "", &request->query, err) < 0)
+        return -1;
+    if (http_header(head, "Content-Encoding") && !http_header_lists(head, "Content-Encoding", "identity"))
+        return error_set(err, ERROR_MEDIA_TYPE, "send the body without Content-Encoding");
+    if (request->route->body == BODY_LARGE_JSON && (head->content_length < 0 || head->content_length > JSON_BODY_MAX))
+        return run_with_large_body(request, err);
+    return run_handler(request, JSON_BODY_MAX, err);
+}
+
+void native_handle(void *context, HttpExchange *exchange)
+{
+    Request request = {.exchange = exchange, .caller = {.control = context}};
+    Error err;
+
+    identify(&request);
+    if (serve(&request, &err) < 0)
+        reply_error(&request, 0, &err);
+    request_free(&request);
+}
+
+void native_refuse(void *context, HttpExchange *exchange, int status, const Error *why)
+{
+    Request request = {.exchange = exchange, .caller = {.control = context}};
+    Error error = *why;
+
+    error.kind = error.kind == ERROR_TIMEOUT ? ERROR_TIMEOUT : ERROR_INVALID;
+    identify(&request);
+    reply_error(&request, status, &error);
+}

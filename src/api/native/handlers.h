@@ -1,0 +1,41 @@
+/* The handlers that the route table names, by file, and what those files share. */
+#pragma once
+
+#include "api/native/request.h"
+#include "control/files.h"
+
+/* service.c */
+Handler get_health, get_readiness, get_openapi, get_info;
+
+/* sandboxes.c */
+Handler create_sandbox, list_sandboxes, get_sandbox, act_on_sandbox, get_stats, stream_stats;
+json_t *size_json(MachineSize size);
+/* From the body's "resources". */
+int read_size(const json_t *body, MachineSize *size, Error *err);
+
+/* operations.c */
+Handler get_operation, get_operation_events;
+/* Answers 202 with the operation's handle, and with the operation too if it ends within a moment. */
+int reply_handle(Request *request, OperationRecord *operation, Error *err);
+
+/* sessions.c */
+Handler create_command, create_process_session, create_terminal_session, create_watch_session, attach_to_process,
+    list_sessions, get_session, revoke_session;
+
+/* processes.c */
+Handler list_processes, get_process, kill_process, signal_process;
+
+/* events.c and socket.c */
+Handler stream_session, attach_socket;
+/* The one-request form of a command: `command` leads the stream. Takes it. */
+int stream_command(Request *request, const SessionRecord *session, json_t *command, Error *err);
+
+/* files.c, transfers.c and tracking.c */
+Handler stat_file, list_files, make_directory, remove_file, rename_file;
+Handler read_file, write_file, write_files, download_file, upload_file;
+Handler set_tracking, list_modified;
+/* From the body's "user", and from the field of that name unless it is null. */
+int read_target(Request *request, const char *path_name, FileTarget *target, Error *err);
+
+/* templates.c */
+Handler list_templates, get_template;

@@ -1,0 +1,215 @@
+#include "control/sandboxes.h"
+
+#include "api/native/fields.h"
+#include "api/native/handlers.h"
+#include "base/text.h"
+
+enum {
+    STATS_INTERVAL = 1000,
+    CPU_PERIOD_US = 100 * 1000,
+};
+
+json_t *size_json(MachineSize size)
+{
+    return json_pack("{sI sI sI}", "vcpu", (json_int_t)size.vcpus, "memory_mib", (json_int_t)size.memory_mib,
+                     "disk_mib", (json_int_t)size.disk_mib);
+}
+
+int read_size(const json_t *body, MachineSize *size, Error *err)
+{
+    json_t *resources = NULL;
+    int64_t vcpus = 0, memory = 0, disk = 0;
+
+    if (field_object(body, "resources", &resources, err) < 0 ||
+        field_number(resources, "resources.vcpu", 1, INT32_MAX, &vcpus, err) < 0 ||
+        field_number(resources, "resources.memory_mib", 1, INT32_MAX, &memory, err) < 0 ||
+        field_number(resources, "resources.disk_mib", 1, INT32_MAX, &disk, err) < 0)
+        return -1;
+    *size = (MachineSize){(uint32_t)vcpus, (uint32_t)memory, (uint32_t)disk};
+    return 0;
+}
+
+static json_t *conditions_json(const SandboxRecord *record)
+{
+    bool has_failed = record->state == SANDBOX_FAILED;
+    const char *reason = !has_failed               ? SANDBOX_STATE_NAMES[record->state]
+                         : record->workload_failed ? "workload_failure"
+                                                   : "platform_failure";
+
+    return json_pack("[{ss ss ss so} {ss ss ss ss}]", "condition_type", "ready", "status",
+                     record->state == SANDBOX_RUNNING ? "true" : "false", "reason", reason, "message",
+                     json_text(has_failed ? record->failure : ""), "condition_type", "network_ready", "status", "false",
+                     "reason", "no_gateway", "message", "sandboxes have no way out");
+}
+
+static json_t *sandbox_json(const SandboxRecord *record)
+{
+    const Vmm *vmm = vmm_of_runtime(record->runtime.text);
+    json_t *json = json_object();
+
+    json_set(json, "id", json_text(record->id.text));
+    json_set(json, "name", json_text(record->name));
+    json_set(json, "state", json_text(SANDBOX_STATE_NAMES[record->state]));
+    json_set(json, "template", json_text(record->template));
+    json_set(json, "template_digest", json_sprintf("sha256:%s", record->image.text));
+    json_set(json, "metadata", json_incref(record->metadata));
+    json_set(json, "resources", size_json(sandbox_shape(record).size));
+    json_set(json, "vmm", json_text(vmm ? vmm->name : NULL));
+    json_set(json, "hardware_isolation", json_boolean(vmm && vmm->uses_kvm));
+    json_set(json, "failure_code", json_text(record->state == SANDBOX_FAILED ? "runtime_failure" : NULL));
+    json_set(json, "conditions", conditions_json(record));
+    json_set(json, "expires_at", json_null());
+    json_set(json, "idle_timeout", json_null());
+    json_set(json, "idle_action", json_null());
+    json_set(json, "created_at", json_time(record->created_at));
+    json_set(json, "updated_at", json_time(record->updated_at));
+    return json;
+}
+
+/* In SPACE this chooses a kind of isolation. "A microVM" is the only kind here, and the operator chooses its VMM. */
+static int check_runtime(const json_t *body, Error *err)
+{
+    const char *runtime = "fc";
+
+    if (field_text(body, "runtime", &runtime, err) < 0)
+        return -1;
+    if (!text_equal(runtime, "fc") && !text_equal(runtime, "firecracker"))
+        return error_field(err, ERROR_INVALID, "runtime",
+                           "runtime \"%.40s\" is not supported: use \"firecracker\", or leave it out", runtime);
+    return 0;
+}
+
+int create_sandbox(Request *request, Error *err)
+{
+    static const char *const unbuilt[] = {"network_policy", "volumes",     "volume_mounts", "auto_lifecycle",
+                                          "idle_timeout",   "idle_action", "max_lifetime"};
+    AUTO_RECORD(operation_record) OperationRecord operation = {0};
+    const json_t *body = request->body;
+    SandboxSpec spec = {0};
+
+    FOR_EACH (name, unbuilt) {
+        if (field_refuse(body, *name, err) < 0)
+            return -1;
+    }
+    if (field_required_text(body, "template", &spec.template, err) < 0 || check_runtime(body, err) < 0 ||
+        field_text(body, "name", &spec.name, err) < 0 || field_object(body, "env", &spec.env, err) < 0 ||
+        field_object(body, "metadata", &spec.metadata, err) < 0 || read_size(body, &spec.size, err) < 0 ||
+        sandbox_create(&request->caller, &spec, &request->key, &operation, err) < 0)
+        return -1;
+    return reply_handle(request, &operation, err);
+}
+
+int act_on_sandbox(Request *request, Error *err)
+{
+    AUTO_RECORD(operation_record) OperationRecord operation = {0};
+
+    if (sandbox_act(&request->caller, request_sandbox(request), (Action)request->route->variant, &request->key,
+                    &operation, err) < 0)
+        return -1;
+    return reply_handle(request, &operation, err);
+}
+
+int get_sandbox(Request *request, Error *err)
+{
+    AUTO_RECORD(sandbox_record) SandboxRecord record = {0};
+
+    if (sandbox_get(&request->caller, request_sandbox(request), &record, err) < 0)
+        return -1;
+    return reply_json(request, 200, sandbox_json(&record), err);
+}
+
+/* Each "metadata=KEY=VALUE" of the query must match. */
+static int read_filter(const Request *request, json_t **metadata, SandboxFilter *filter, Error *err)
+{
+    for (size_t i = 0; i < request->query.count; i += 2) {
+        const char *pair = request->query.items[i + 1], *equals = strchr(pair, '=');
+
+        if (!text_equal(request->query.items[i], "metadata"))
+            continue;
+        *metadata = *metadata ? *metadata : json_object();
+        if (!equals || json_object_setn_new(*metadata, pair, (size_t)(equals - pair), json_string(equals + 1)) < 0)
+            return error_field(err, ERROR_INVALID, "metadata", "a metadata filter has the form KEY=VALUE, in UTF-8");
+    }
+    *filter = (SandboxFilter){*metadata, query_text(request, "state")};
+    if (filter->state && text_index(SANDBOX_STATE_NAMES, filter->state) < 0)
+        return error_field(err, ERROR_INVALID, "state", "\"%.40s\" is not a state of a sandbox", filter->state);
+    return 0;
+}
+
+int list_sandboxes(Request *request, Error *err)
+{
+    AUTO(json_decref) json_t *metadata = NULL;
+    AUTO_RECORDS Records records = {0};
+    SandboxFilter filter;
+    Page page;
+
+    if (query_page(request, &page, err) < 0 || read_filter(request, &metadata, &filter, err) < 0)
+        return -1;
+
+    PageReply reply = page_begin(&page);
+
+    if (sandbox_list(&request->caller, &filter, &page, &records, err) < 0)
+        return -1;
+    for (size_t i = 0; i < records.count; i++) {
+        const SandboxRecord *record = (SandboxRecord *)records.items + i;
+
+        if (!page_add(&reply, sandbox_json(record), record->created_at, record->id.text))
+            break;
+    }
+    return reply_page(request, &reply, err);
+}
+
+static json_t *read_stats(const Request *request, Error *err)
+{
+    static const char *const gateway_counters[] = {"tcp_active_connections", "tcp_total_connections",
+                                                   "udp_active_mappings", "bytes_forwarded"};
+    SandboxStats stats;
+
+    if (sandbox_stats(&request->caller, request_sandbox(request), &stats, err) < 0)
+        return NULL;
+
+    json_t *json = json_object();
+
+    json_set(json, "sandbox_id", json_text(request_sandbox(request)));
+    json_set(json, "cpu_max", json_sprintf("%d %d", (int)stats.vcpus * CPU_PERIOD_US, CPU_PERIOD_US));
+    json_set(json, "cpu_usage_usec", json_integer(stats.cpu_used));
+    json_set(json, "memory_max", json_integer(stats.memory_max));
+    json_set(json, "memory_current", json_integer(stats.memory_used));
+    json_set(json, "pids_max", json_integer(stats.pids_max));
+    json_set(json, "pids_current", json_integer(stats.pids_used));
+    json_set(json, "disk_max", json_integer(stats.disk_max));
+    json_set(json, "disk_current", json_integer(stats.disk_used));
+    json_set(json, "network_tx_bytes", json_integer(stats.bytes_sent));
+    json_set(json, "network_rx_bytes", json_integer(stats.bytes_received));
+    /* With no gateway nothing is forwarded, and what is refused is not counted. */
+    json_set(json, "net_gateway_reachable", json_false());
+    json_set(json, "tcp_denied_connections", json_null());
+    FOR_EACH (name, gateway_counters)
+        json_set(json, *name, json_integer(0));
+    return json;
+}
+
+int get_stats(Request *request, Error *err)
+{
+    json_t *stats = read_stats(request, err);
+
+    return stats ? reply_json(request, 200, stats, err) : -1;
+}
+
+int stream_stats(Request *request, Error *err)
+{
+    AUTO(json_decref) json_t *stats = read_stats(request, err);
+
+    if (!stats || events_begin(request, 200, err) < 0)
+        return -1;
+    do {
+        struct pollfd hangup = http_hangup(request->exchange);
+
+        if (event_send(request, "metrics", 0, TAKE(stats), err) < 0 ||
+            wait_any(&hangup, 1, wait_for(STATS_INTERVAL), err) == 0)
+            return 0;
+    } while ((stats = read_stats(request, err)));
+    if (event_send(request, "error", 0, error_json(error_code(err->kind), err), err) < 0)
+        return -1;
+    return http_stream_end(request->exchange, err);
+}

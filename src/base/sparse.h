@@ -1,0 +1,20 @@
+/* Large files that are mostly holes: guest memory and disks. */
+#pragma once
+
+#include "base/error.h"
+
+typedef struct {
+    uint64_t start;
+    uint64_t end;
+} Extent;
+
+/* Moves a zeroed or earlier extent on to the next run of data below `size`. Gives 1, or 0 when there is none. */
+int sparse_next(int fd, uint64_t size, Extent *extent, Error *err);
+
+/* Writes the data of `from`, up to `size`, over the same places in `to`. Holes leave `to` as it was. */
+int sparse_overlay(int from, int to, uint64_t size, Error *err);
+
+/* Makes the empty file `to` equal to `from`, by sharing extents where the file system can. */
+int sparse_clone(int from, int to, Error *err);
+
+bool bytes_are_zero(const void *data, size_t size);

@@ -1,0 +1,175 @@
+#include "cli/choice.h"
+
+#include <sys/utsname.h>
+
+#include "base/file.h"
+#include "base/host.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "cli/installation.h"
+#include "control/templates.h"
+#include "runtime/base_template.h"
+#include "runtime/runtime.h"
+
+#define FILE_FINDINGS "vmm.json"
+
+enum {
+    /* A guest on KVM boots in about a second, so one that takes this long is given up for the next choice. */
+    BOOT_TIMEOUT_WITH_FALLBACK = 20 * 1000,
+    BOOT_TIMEOUT = 120 * 1000,
+};
+
+const Option VMM_OPTION = {"vmm", 0, "NAME", "firecracker, qemu, or auto for the best that works here", "auto"};
+const Option FIRECRACKER_OPTION = {"firecracker", 0, "PATH", "use this Firecracker program, not the official release",
+                                   NULL};
+const Option REQUIRE_KVM_OPTION = {"require-kvm", 0, NULL, "refuse to emulate guests", NULL};
+
+/* The best first. */
+static const Vmm *const CANDIDATES[] = {&VMM_FIRECRACKER, &VMM_QEMU_KVM, &VMM_QEMU_TCG};
+
+typedef struct {
+    Shape shape;
+    int64_t timeout;
+} Trial;
+
+int choice_read_options(Choice *choice, const Invocation *invocation, Error *err)
+{
+    const char *wanted = option_text(invocation, &VMM_OPTION),
+               *firecracker = option_text(invocation, &FIRECRACKER_OPTION);
+
+    if (!text_equal(wanted, "auto") && !text_equal(wanted, VMM_FIRECRACKER.name) &&
+        !text_equal(wanted, VMM_QEMU_KVM.name))
+        return error_set(err, ERROR_INVALID, "--vmm must be auto, firecracker or qemu, not \"%s\"", wanted);
+    choice->wanted = text_equal(wanted, "auto") ? NULL : wanted;
+    if (firecracker && !(choice->firecracker = realpath(firecracker, NULL)))
+        return error_system(err, "--firecracker %s", firecracker);
+    return option_flag(invocation, &REQUIRE_KVM_OPTION, &choice->requires_kvm, err);
+}
+
+void choice_free(Choice *choice)
+{
+    free(choice->firecracker);
+    json_decref(choice->findings);
+    buffer_free(&choice->reason);
+}
+
+/* Findings map a VMM and its digest to true, or to why it failed. */
+static json_t *findings_of(Choice *choice)
+{
+    struct utsname system;
+    Error unreadable;
+
+    if (choice->findings)
+        return choice->findings;
+    uname(&system);
+
+    AUTO(free) char *host = text_printf("%s %s", system.release, host_processor().text);
+
+    choice->findings = json_parse_file(AT_FDCWD, FILE_FINDINGS, &unreadable);
+    if (!text_equal(json_get_text(choice->findings, "host"), host)) {
+        json_decref(choice->findings);
+        choice->findings = json_pack("{so}", "host", json_text(host));
+    }
+    return choice->findings;
+}
+
+/* All that a create does. The snapshot stays, so the first real one is as quick as the rest. */
+static int run_guest(void *context, int monitor_fd, Error *err)
+{
+    const Trial *trial = context;
+    AUTO(json_decref) json_t *recipe = base_template_recipe();
+    WarmUp warm_up = warm_up_of(json_object_get(recipe, "config"));
+    AUTO(node_close)
+    Node *node = node_open(
+        &(NodeConfig){.monitor_fd = monitor_fd, .cache_size = UINT64_MAX, .boot_timeout = trial->timeout}, err);
+    AUTO(snapshot_unref) Snapshot *snapshot = node ? node_boot_snapshot(node, &trial->shape, &warm_up, err) : NULL;
+    AUTO(machine_destroy) Machine *machine = snapshot ? machine_restore(node, &trial->shape, snapshot, err) : NULL;
+
+    return machine ? machine_greet(machine, "trial", err) : -1;
+}
+
+/* A failure is believed only while there is something to fall back on. */
+static int try_vmm(Choice *choice, const Vmm *vmm, bool has_fallback, Id *runtime, Error *err)
+{
+    MachineSize largest = {UINT32_MAX, (uint32_t)host_memory_total(), UINT32_MAX};
+    Trial trial = {.shape.size = control_default_size(vmm, largest),
+                   .timeout = has_fallback ? BOOT_TIMEOUT_WITH_FALLBACK : BOOT_TIMEOUT};
+    Id digest;
+
+    if (vmm->uses_kvm && !file_exists(AT_FDCWD, "/dev/kvm"))
+        return error_set(err, ERROR_PRECONDITION, "there is no /dev/kvm");
+    if (base_template_image(&trial.shape.image, err) < 0 ||
+        runtime_prepare(vmm->full_name, vmm->name, vmm == &VMM_FIRECRACKER ? choice->firecracker : NULL, runtime,
+                        &digest, err) < 0)
+        return -1;
+
+    AUTO(free) char *key = text_printf("%s %s", vmm->full_name, digest.text);
+    const json_t *finding = json_object_get(findings_of(choice), key);
+
+    if (json_is_true(finding))
+        return 0;
+    if (json_is_string(finding) && has_fallback)
+        return error_set(err, ERROR_PRECONDITION, "%s", json_string_value(finding));
+    log_info("trying a guest in %s", vmm->full_name);
+    trial.shape.runtime = *runtime;
+
+    int result = installation_run_as_server(run_guest, &trial, err);
+
+    if (result == 0 || err->kind != ERROR_CLOSED)
+        json_set(choice->findings, key, result < 0 ? json_text(err->message) : json_true());
+    return result;
+}
+
+int choice_check_kvm(Choice *choice, Error *err)
+{
+    return try_vmm(choice, &VMM_QEMU_KVM, !choice->requires_kvm, &(Id){0}, err);
+}
+
+static bool is_allowed(const Choice *choice, const Vmm *vmm)
+{
+    return (!choice->wanted || text_equal(choice->wanted, vmm->name)) && (vmm->uses_kvm || !choice->requires_kvm);
+}
+
+/* Failures are written down only beside a success, which shows that they were the VMM's and not the installation's. */
+static int remember(const Choice *choice, Error *err)
+{
+    AUTO(free) char *text = json_canonical(choice->findings);
+    AUTO(json_decref) json_t *stored = json_parse_file(AT_FDCWD, FILE_FINDINGS, err);
+
+    return json_equal(stored, choice->findings) ? 0
+                                                : file_replace(AT_FDCWD, FILE_FINDINGS, bytes_of_text(text), 0644, err);
+}
+
+int choice_make(Choice *choice, Error *err)
+{
+    FOR_EACH (vmm, CANDIDATES) {
+        bool has_fallback = (*vmm)->uses_kvm && is_allowed(choice, &VMM_QEMU_TCG);
+
+        if (!is_allowed(choice, *vmm))
+            continue;
+        if (try_vmm(choice, *vmm, has_fallback, &choice->runtime, err) == 0) {
+            choice->vmm = *vmm;
+            buffer_printf(&choice->reason, "%s ran a guest", (*vmm)->full_name);
+            return remember(choice, err);
+        }
+        if (err->kind == ERROR_CLOSED)
+            return -1;
+        buffer_printf(&choice->reason, "%s: %s; ", (*vmm)->full_name, err->message);
+    }
+    return error_set(err, ERROR_PRECONDITION, "no VMM can run a guest here: %s%s", buffer_text(&choice->reason),
+                     is_allowed(choice, &VMM_QEMU_TCG)
+                         ? "that was the last choice"
+                         : "without --require-kvm and with --vmm auto, guests would be emulated");
+}
+
+void choice_announce(Choice *choice)
+{
+    log_info("using %s (%s)", choice->vmm->full_name, buffer_text(&choice->reason));
+    if (!choice->vmm->uses_kvm)
+        log_warning(EMULATION_WARNING " (--require-kvm forbids this)");
+}
+
+int choice_forget(Error *err)
+{
+    return tree_remove(AT_FDCWD, FILE_FINDINGS, err);
+}

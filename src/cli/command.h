@@ -1,0 +1,60 @@
+/*
+ * Subcommands and their options are tables, from which both the parsing and the help come. Every option can also be
+ * given as a variable: --data-dir as BERTH_DATA_DIR. The command line wins.
+ */
+#pragma once
+
+#include "base/buffer.h"
+#include "base/error.h"
+
+enum {
+    EXIT_USAGE = 2,
+};
+
+typedef struct {
+    const char *name;
+    char letter;       /* or 0 */
+    const char *value; /* what the help calls it; null for a flag */
+    const char *help;
+    const char *fallback;
+} Option;
+
+typedef struct Invocation Invocation;
+
+typedef struct {
+    const char *name; /* one word, or two */
+    const char *arguments, *summary;
+    const char *details; /* more for its help, or null */
+    const Option *const *options;
+    size_t arguments_min, arguments_max;
+    size_t command_at; /* if not 0, the argument with this number starts a command line, and options end there */
+    /* Gives the exit status, or -1. */
+    int (*run)(const Invocation *invocation, Error *err);
+    int failure_status; /* for -1, if that is not to be 1 */
+} Command;
+
+#define OPTIONS(...) ((const Option *const[]){__VA_ARGS__, NULL})
+
+struct Invocation {
+    const Command *command;
+    char **argv; /* the whole command line */
+    Strings arguments;
+    Strings given; /* names and values in turn */
+};
+
+/* Finds the command among those that a null ends, runs it, and reports its error. Gives the exit status. */
+int command_main(const Command *const *commands, int argc, char **argv);
+
+/* The last value that was given, else the variable, else the fallback. Null if there is none, or if it is empty. */
+const char *option_text(const Invocation *invocation, const Option *option);
+/* Every value that was given, or else the variable. */
+void option_texts(const Invocation *invocation, const Option *option, Strings *values);
+
+/* These leave the value alone if there is none. */
+int option_flag(const Invocation *invocation, const Option *option, bool *value, Error *err);
+int option_number(const Invocation *invocation, const Option *option, uint32_t least, uint32_t most, uint32_t *value,
+                  Error *err);
+/* MiB, or a number with a unit, as in 512M, 2G, 1.5GiB. */
+int option_mib(const Invocation *invocation, const Option *option, uint32_t *value, Error *err);
+/* Seconds, or a number with a unit, as in 90s, 15m, 2h. Gives milliseconds. */
+int option_duration(const Invocation *invocation, const Option *option, int64_t *value, Error *err);

@@ -1,0 +1,195 @@
+/* `berth serve`: reads the settings and binds the port as root, then becomes the monitor of server.c. */
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "base/host.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "cli/choice.h"
+#include "cli/commands.h"
+#include "cli/installation.h"
+#include "cli/server.h"
+#include "control/keys.h"
+#include "keeper/monitor.h"
+#include "keeper/protocol.h"
+
+enum {
+    BOOT_TIMEOUT = 120 * 1000,
+    DESCRIPTORS_PER_CONNECTION = 4, /* its own, a listener's, and two to the agent */
+    CONNECTIONS_MAX = 64 * 1024,
+};
+
+static const Option LISTEN_OPTION = {"listen", 0, "HOST:PORT", "where to serve; port 0 takes a free one",
+                                     "127.0.0.1:8080"};
+static const Option TLS_CERT_OPTION = {"tls-cert", 0, "FILE", "serve HTTPS with this PEM certificate chain", NULL};
+static const Option TLS_KEY_OPTION = {"tls-key", 0, "FILE", "the certificate's PEM key", NULL};
+static const Option MAX_CPUS_OPTION = {"max-cpus", 0, "N", "the most vCPUs of one sandbox", "32"};
+static const Option MAX_MEMORY_OPTION = {"max-memory", 0, "SIZE",
+                                         "the most memory of one sandbox (default: the machine's)", NULL};
+static const Option MAX_DISK_OPTION = {"max-disk", 0, "SIZE", "the largest disk of one sandbox", "128G"};
+static const Option MAX_CONNECTIONS_OPTION = {"max-connections", 0, "N", "how many clients can be connected", "4096"};
+static const Option MEMORY_RESERVE_OPTION = {"memory-reserve", 0, "SIZE",
+                                             "start no VM while the machine has less available", "256M"};
+static const Option OUTPUT_LIMIT_OPTION = {"output-limit", 0, "SIZE", "how much of each command's output is kept",
+                                           "256M"};
+static const Option CACHE_SIZE_OPTION = {"cache-size", 0, "SIZE",
+                                         "the disk for snapshots that are kept ready to restore", "4G"};
+static const Option PRIVATE_OPTION = {"private", 0, NULL, "serve \"berth run\" only, and exit after the last one",
+                                      NULL};
+
+static int read_limits(const Invocation *invocation, ServerSettings *settings, Error *err)
+{
+    ControlConfig *control = &settings->control;
+    uint32_t memory = (uint32_t)host_memory_total(), reserve = 0, output = 0, cache = 0;
+
+    control->largest.memory_mib = memory;
+    if (option_number(invocation, &MAX_CPUS_OPTION, 1, VCPUS_MAX, &control->largest.vcpus, err) < 0 ||
+        option_mib(invocation, &MAX_MEMORY_OPTION, &control->largest.memory_mib, err) < 0 ||
+        option_mib(invocation, &MAX_DISK_OPTION, &control->largest.disk_mib, err) < 0 ||
+        option_number(invocation, &MAX_CONNECTIONS_OPTION, 1, CONNECTIONS_MAX, &settings->connections_max, err) < 0 ||
+        option_mib(invocation, &MEMORY_RESERVE_OPTION, &reserve, err) < 0 ||
+        option_mib(invocation, &OUTPUT_LIMIT_OPTION, &output, err) < 0 ||
+        option_mib(invocation, &CACHE_SIZE_OPTION, &cache, err) < 0)
+        return -1;
+    if (control->largest.memory_mib < MEMORY_MIB_MIN || control->largest.disk_mib < DISK_MIB_MIN)
+        return error_set(err, ERROR_INVALID, "--max-memory must be at least %dM, and --max-disk at least %dM",
+                         MEMORY_MIB_MIN, DISK_MIB_MIN);
+    control->largest.memory_mib = MIN(control->largest.memory_mib, memory);
+    control->memory_reserve_mib = reserve;
+    control->node = (NodeConfig){.cache_size = cache * MIB, .output_limit = output * MIB, .boot_timeout = BOOT_TIMEOUT};
+    return 0;
+}
+
+static int resolve_file(const Invocation *invocation, const Option *option, char **path, Error *err)
+{
+    const char *given = option_text(invocation, option);
+    AUTO(free) char *cwd = getcwd(NULL, 0);
+
+    if (!given)
+        return 0;
+    *path = given[0] == '/' || !cwd ? text_duplicate(given) : text_printf("%s/%s", cwd, given);
+    return access(*path, R_OK) < 0 ? error_system(err, "--%s %s", option->name, given) : 0;
+}
+
+static int read_settings(const Invocation *invocation, ServerSettings *settings, Error *err)
+{
+    if (read_limits(invocation, settings, err) < 0 ||
+        option_flag(invocation, &PRIVATE_OPTION, &settings->is_private, err) < 0)
+        return -1;
+    if (settings->is_private)
+        return 0;
+    if (resolve_file(invocation, &TLS_CERT_OPTION, &settings->certificate_path, err) < 0 ||
+        resolve_file(invocation, &TLS_KEY_OPTION, &settings->key_path, err) < 0)
+        return -1;
+    if (!settings->certificate_path != !settings->key_path)
+        return error_set(err, ERROR_INVALID, "--tls-cert and --tls-key go together");
+    return 0;
+}
+
+static int read_keys(ControlConfig *config, Error *err)
+{
+    AUTO(free) char *given = text_duplicate(getenv("BERTH_API_KEY"));
+    Id stored;
+
+    if (installation_api_key(&stored, err) < 0)
+        return -1;
+    config->operator_keys[0] = key_digest(stored.text);
+    if (given && *text_trim(given))
+        config->operator_keys[1] = key_digest(text_trim(given));
+    return 0;
+}
+
+static int listen_and_announce(const Invocation *invocation, ServerSettings *settings, Error *err)
+{
+    Endpoint endpoint;
+
+    if (endpoint_parse(settings->is_private ? "127.0.0.1:0" : option_text(invocation, &LISTEN_OPTION), NULL, &endpoint,
+                       err) < 0)
+        return error_wrap(err, "--listen");
+    if ((settings->listener = http_listen(&endpoint, err)) < 0)
+        return -1;
+
+    const char *scheme = settings->certificate_path ? "https" : "http";
+    AUTO(free) char *bound = endpoint_text(&endpoint);
+
+    /* Clients on this machine cannot connect to "any address". */
+    if (text_equal(endpoint.host, "0.0.0.0") || text_equal(endpoint.host, "::"))
+        TEXT_COPY(endpoint.host, strchr(endpoint.host, ':') ? "::1" : "127.0.0.1");
+
+    AUTO(free) char *local = endpoint_text(&endpoint);
+    AUTO(json_decref)
+    json_t *json = json_pack("{so sb}", "url", json_sprintf("%s://%s", scheme, local), "private", settings->is_private);
+    AUTO(free) char *text = json_canonical(json);
+
+    log_info("listening on %s://%s", scheme, bound);
+    return file_replace(AT_FDCWD, FILE_SERVER, bytes_of_text(text), 0644, err);
+}
+
+/* Connections are capped so that they cannot take the descriptors that sandboxes need. */
+static void fit_descriptors(ServerSettings *settings)
+{
+    struct rlimit limit;
+
+    if (getrlimit(RLIMIT_NOFILE, &limit) < 0)
+        return;
+    limit.rlim_cur = limit.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &limit);
+
+    rlim_t most = limit.rlim_max * 7 / 8 / DESCRIPTORS_PER_CONNECTION;
+
+    if (most < settings->connections_max) {
+        settings->connections_max = (uint32_t)most;
+        log_warning("the limit on open files allows only %u connections", settings->connections_max);
+    }
+}
+
+static int choose_vmm(Choice *choice, ControlConfig *config, Error *err)
+{
+    AUTO_FD int lock = installation_lock_scratch(err);
+
+    if (lock < 0 || choice_make(choice, err) < 0)
+        return -1;
+    choice_announce(choice);
+    config->runtime = choice->runtime;
+    config->vmm_reason = buffer_text(&choice->reason);
+    return 0;
+}
+
+static int serve(const Invocation *invocation, Error *err)
+{
+    AUTO_SERVER_SETTINGS ServerSettings settings = {.listener = -1, .clients_lock = -1};
+    AUTO_CHOICE Choice choice = {0};
+    AUTO_FD int lock = -1;
+
+    if (read_settings(invocation, &settings, err) < 0 || choice_read_options(&choice, invocation, err) < 0 ||
+        installation_enter(invocation, false, err) < 0 || (lock = installation_lock_server(err)) < 0)
+        return -1;
+    unlink(FILE_SERVER);
+    log_as_service();
+    fit_descriptors(&settings);
+    if (read_keys(&settings.control, err) < 0 || choose_vmm(&choice, &settings.control, err) < 0 ||
+        (settings.is_private &&
+         (settings.clients_lock = file_open(AT_FDCWD, FILE_CLIENTS_LOCK, O_RDONLY, 0, err)) < 0) ||
+        listen_and_announce(invocation, &settings, err) < 0)
+        return -1;
+
+    int status = monitor_run(&(MonitorChild){server_prepare, server_run, &settings, .restarts = true}, err);
+
+    unlink(FILE_SERVER);
+    /* A client that was waiting for the private server to go must find the directory free. */
+    fd_close(&lock);
+    return status;
+}
+
+const Command SERVE_COMMAND = {
+    .name = "serve",
+    .summary = "Serve the HTTP API",
+    .details = "It starts as root, and serves from a child that is not. Sandboxes run on when it stops, and the next\n"
+               "server adopts them. BERTH_API_KEY, if set, is a valid key beside the one in the data directory.",
+    .options =
+        OPTIONS(&DATA_DIR_OPTION, &LISTEN_OPTION, &TLS_CERT_OPTION, &TLS_KEY_OPTION, &VMM_OPTION, &REQUIRE_KVM_OPTION,
+                &FIRECRACKER_OPTION, &MAX_CPUS_OPTION, &MAX_MEMORY_OPTION, &MAX_DISK_OPTION, &MAX_CONNECTIONS_OPTION,
+                &MEMORY_RESERVE_OPTION, &OUTPUT_LIMIT_OPTION, &CACHE_SIZE_OPTION, &PRIVATE_OPTION),
+    .run = serve,
+};

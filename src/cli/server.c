@@ -1,0 +1,117 @@
+#include "cli/server.h"
+
+#include <malloc.h>
+#include <signal.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include "api/native/api.h"
+#include "base/log.h"
+#include "control/operations.h"
+#include "control/sandboxes.h"
+
+enum {
+    STOP_TIMEOUT = 10 * 1000,
+    LEFTOVERS_MAX = 1000,
+    HEAP_BLOCK_MAX = 1024 * 1024,
+};
+
+void server_settings_free(ServerSettings *settings)
+{
+    fd_close(&settings->listener);
+    fd_close(&settings->clients_lock);
+    free(settings->certificate_path);
+    free(settings->key_path);
+    SSL_CTX_free(settings->tls);
+}
+
+int server_prepare(void *context, Error *err)
+{
+    ServerSettings *settings = context;
+
+    if (settings->certificate_path &&
+        !(settings->tls = tls_server_context(settings->certificate_path, settings->key_path, err)))
+        return -1;
+    /* A fixed threshold sends large blocks back to the kernel when they are freed. */
+    mallopt(M_MMAP_THRESHOLD, HEAP_BLOCK_MAX);
+    mallopt(M_TRIM_THRESHOLD, 4 * HEAP_BLOCK_MAX);
+    json_object_seed(0);
+    return 0;
+}
+
+static void *stop_after_last_client(void *clients_lock)
+{
+    while (flock(*(int *)clients_lock, LOCK_EX) < 0 && errno == EINTR)
+        continue;
+    kill(getpid(), SIGTERM);
+    return NULL;
+}
+
+/* What a `berth run` that was killed could not delete itself. */
+static int delete_leftovers(Control *control, Error *err)
+{
+    AUTO(json_decref) json_t *marker = json_pack("{ss}", RUN_MARKER, "true");
+    AUTO_RECORDS Records records = {0};
+    Caller caller = {control, id_of(DEFAULT_TENANT)};
+
+    if (sandbox_list(&caller, &(SandboxFilter){.metadata = marker}, &(Page){.limit = LEFTOVERS_MAX}, &records, err) < 0)
+        return -1;
+    for (size_t i = 0; i < records.count; i++) {
+        AUTO_RECORD(operation_record) OperationRecord operation = {0};
+
+        if (sandbox_act(&caller, ((SandboxRecord *)records.items)[i].id.text, ACTION_DELETE, NULL, &operation, err) ==
+                0 &&
+            operation_wait(&caller, &operation, OPERATION_SUCCEEDED, STOP_TIMEOUT, err) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+static void wait_for_stop(void)
+{
+    sigset_t stop;
+
+    sigemptyset(&stop);
+    sigaddset(&stop, SIGTERM);
+    sigaddset(&stop, SIGINT);
+    while (sigwaitinfo(&stop, NULL) < 0)
+        continue;
+}
+
+static int serve(ServerSettings *settings, Error *err)
+{
+    Control *control = control_open(&settings->control, err);
+    HttpServerConfig config = {settings->listener, settings->tls, settings->connections_max,
+                               native_handle,      native_refuse, control};
+    HttpServer *server = control ? http_server_start(&config, err) : NULL;
+
+    if (!server ||
+        (settings->is_private && thread_start(NULL, stop_after_last_client, &settings->clients_lock, err) < 0))
+        return -1;
+    wait_for_stop();
+    log_info("stopping; sandboxes run on");
+    if (settings->is_private && delete_leftovers(control, err) < 0)
+        log_warning("%s", err->message);
+
+    /* All that is unfinished is in the records, so there is no harm in not waiting any longer. */
+    Wait wait = wait_for(STOP_TIMEOUT);
+
+    if (control_stop(control, wait, err) < 0 || http_server_stop(server, wait, err) < 0) {
+        log_warning("%s", err->message);
+        _exit(EXIT_SUCCESS);
+    }
+    control_close(control);
+    return 0;
+}
+
+int server_run(void *context, int monitor_fd)
+{
+    ServerSettings *settings = context;
+    Error err;
+
+    settings->control.node.monitor_fd = monitor_fd;
+    if (serve(settings, &err) == 0)
+        return EXIT_SUCCESS;
+    log_error("%s", err.message);
+    _exit(EXIT_FAILURE);
+}

@@ -1,0 +1,26 @@
+/* The server's process: wires the API to the control layer, and runs until it is told to stop. */
+#pragma once
+
+#include "control/control.h"
+#include "http/server.h"
+
+/* `berth run` sets this in its sandbox's metadata. A private server deletes those that are left when it exits. */
+#define RUN_MARKER "berth.run"
+
+typedef struct {
+    ControlConfig control;
+    int listener;
+    uint32_t connections_max;
+    char *certificate_path, *key_path;
+    SSL_CTX *tls;
+    bool is_private;
+    int clients_lock;
+} ServerSettings;
+
+#define AUTO_SERVER_SETTINGS __attribute__((cleanup(server_settings_free)))
+
+void server_settings_free(ServerSettings *settings);
+
+/* A MonitorChild, whose context is the settings. The TLS key is read here, so that it is never in a keeper's memory. */
+int server_prepare(void *context, Error *err);
+int server_run(void *context, int monitor_fd);

@@ -1,0 +1,83 @@
+/*
+ * Starts take turns, first come first served. Beyond a few per processor they would only slow each other down, and a
+ * guest takes memory as it touches it, so what counts is what the host has left rather than what was promised.
+ */
+#include <inttypes.h>
+#include <sys/sysinfo.h>
+
+#include "base/host.h"
+#include "control/internal.h"
+
+enum {
+    STARTS_PER_PROCESSOR = 4,
+    START_COST_MIB = 64, /* what a VM is taken to need before its use shows */
+    MEMORY_TIMEOUT = 20 * 1000,
+    MEMORY_RECHECK = 250,
+};
+
+typedef enum {
+    ADMITTED,
+    NOT_YET,
+    SHORT_OF_MEMORY,
+} Verdict;
+
+static Verdict try_to_enter(Control *control, Admission *admission)
+{
+    uint64_t available = host_memory_available();
+    size_t most = (size_t)get_nprocs() * STARTS_PER_PROCESSOR;
+
+    LOCK(&control->lock);
+
+    if (available < control->config.memory_reserve_mib + (control->starting + 1) * START_COST_MIB)
+        return SHORT_OF_MEMORY;
+    if (TAILQ_FIRST(&control->admissions) != admission || control->starting >= most)
+        return NOT_YET;
+    control->starting++;
+    admission->control = control;
+    return ADMITTED;
+}
+
+static void set_waiting(Control *control, Admission *admission, bool is_waiting)
+{
+    LOCK(&control->lock);
+
+    if (is_waiting) {
+        TAILQ_INSERT_TAIL(&control->admissions, admission, link);
+    } else {
+        TAILQ_REMOVE(&control->admissions, admission, link);
+        notifier_notify(&control->changed);
+    }
+}
+
+int admission_enter(Control *control, Admission *admission, Error *err)
+{
+    AUTO_LISTENER Listener listener = {0};
+    Wait for_memory = wait_for(MEMORY_TIMEOUT);
+    Verdict verdict;
+
+    if (listener_open(&listener, &control->changed, err) < 0)
+        return -1;
+    set_waiting(control, admission, true);
+    while ((verdict = try_to_enter(control, admission)) == NOT_YET ||
+           (verdict == SHORT_OF_MEMORY && !wait_is_over(for_memory)))
+        listener_wait(&listener, wait_for(MEMORY_RECHECK), err);
+    set_waiting(control, admission, false);
+    if (verdict == ADMITTED)
+        return 0;
+    return error_set(err, ERROR_CAPACITY,
+                     "the machine has %" PRIu64 " MiB of memory available, and keeps %" PRIu64 " in reserve",
+                     host_memory_available(), control->config.memory_reserve_mib);
+}
+
+void admission_leave(Admission *admission)
+{
+    if (!admission->control)
+        return;
+
+    Control *control = TAKE(admission->control);
+
+    LOCK(&control->lock);
+
+    control->starting--;
+    notifier_notify(&control->changed);
+}

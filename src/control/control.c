@@ -1,0 +1,159 @@
+#include <sys/eventfd.h>
+
+#include "base/digest.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "control/internal.h"
+
+enum {
+    DEFAULT_VCPUS = 2,
+    DEFAULT_MEMORY_MIB = 1024,
+    DEFAULT_DISK_MIB = 10 * 1024,
+};
+
+MachineSize control_default_size(const Vmm *vmm, MachineSize largest)
+{
+    /* Emulating a second processor costs more than it gives. */
+    return (MachineSize){MIN(vmm->uses_kvm ? DEFAULT_VCPUS : 1U, largest.vcpus),
+                         MIN(DEFAULT_MEMORY_MIB, largest.memory_mib), MIN(DEFAULT_DISK_MIB, largest.disk_mib)};
+}
+
+const ControlConfig *control_config(const Control *control)
+{
+    return &control->config;
+}
+
+static int load_token_secret(Control *control, Error *err)
+{
+    Digest random;
+
+    random_fill(&random, sizeof random);
+    return store_setting(control->store, "token_secret", digest_text(random).text, &control->token_secret, err);
+}
+
+static int load_sandboxes(Control *control, Error *err)
+{
+    AUTO_RECORDS Records records = {0};
+    AUTO_STRINGS Strings machines = {0};
+
+    if (store_all_sandboxes(control->store, &records, err) < 0)
+        return -1;
+    for (size_t i = 0; i < records.count; i++) {
+        AUTO(sandbox_unref) Sandbox *sandbox = sandbox_new(control, (SandboxRecord *)records.items + i);
+        Shape shape = sandbox_shape(&sandbox->record);
+
+        if (id_is_set(&sandbox->record.machine)) {
+            sandbox->machine = machine_adopt(control->node, &sandbox->record.machine, &shape);
+            strings_add(&machines, sandbox->record.machine.text);
+        }
+        registry_add(sandbox);
+    }
+    return node_sweep(control->node, &machines, err);
+}
+
+static int load_operations(Control *control, Error *err)
+{
+    AUTO_RECORDS Records records = {0};
+
+    if (store_unfinished_operations(control->store, &records, err) < 0)
+        return -1;
+    for (size_t i = 0; i < records.count; i++) {
+        OperationRecord *operation = (OperationRecord *)records.items + i;
+        AUTO(sandbox_unref)
+        Sandbox *sandbox = registry_find(&(Caller){control, operation->tenant}, operation->sandbox.text, err);
+
+        if (sandbox) {
+            worker_enqueue_locked(sandbox, operation);
+            continue;
+        }
+        /* It was queued behind the end of its sandbox. */
+        operation->state = OPERATION_FAILED;
+        operation->error_kind = err->kind;
+        operation->error = text_duplicate(err->message);
+        operation->completed_at = clock_wall();
+        if (table_put(control->store, &OPERATIONS, operation, err) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+static void resume_work(Sandbox *sandbox, void *unused)
+{
+    (void)unused;
+    worker_wake(sandbox);
+}
+
+Control *control_open(const ControlConfig *config, Error *err)
+{
+    Control *control = allocate(sizeof *control);
+
+    control->config = *config;
+    control->stop_fd = eventfd(0, EFD_CLOEXEC);
+    TAILQ_INIT(&control->admissions);
+    if (control->stop_fd < 0) {
+        error_system(err, "make an eventfd");
+    } else if ((control->store = store_open(err)) && load_token_secret(control, err) >= 0 &&
+               (control->node = node_open(&config->node, err)) && load_sandboxes(control, err) == 0 &&
+               load_operations(control, err) == 0 && housekeeping_start(control, err) == 0) {
+        registry_each(control, resume_work, NULL);
+        return control;
+    }
+    if (control_stop(control, wait_for(SECONDS(1)), &(Error){0}) == 0)
+        control_close(control);
+    return NULL;
+}
+
+int control_check_ready(Control *control, Error *err)
+{
+    LOCK(&control->lock);
+
+    if (control->is_stopping)
+        return error_set(err, ERROR_UNAVAILABLE, "the server is stopping");
+    if (control->is_ready)
+        return 0;
+    return error_set(err, ERROR_UNAVAILABLE, "%s",
+                     *control->unready.message ? control->unready.message : "the base template is booting");
+}
+
+static bool is_idle(Control *control)
+{
+    LOCK(&control->lock);
+
+    return control->workers == 0;
+}
+
+int control_stop(Control *control, Wait wait, Error *err)
+{
+    AUTO_LISTENER Listener listener = {0};
+
+    control->is_stopping = true;
+    eventfd_write(control->stop_fd, 1);
+    if (listener_open(&listener, &control->changed, err) < 0)
+        return -1;
+    while (!is_idle(control)) {
+        if (listener_wait(&listener, wait, err) < 0)
+            return error_wrap(err, "wait for operations to end");
+    }
+    return 0;
+}
+
+static void let_go(Sandbox *sandbox, void *unused)
+{
+    (void)unused;
+    registry_remove(sandbox);
+}
+
+void control_close(Control *control)
+{
+    if (control->has_housekeeper)
+        pthread_join(control->housekeeper, NULL);
+    if (control->has_warmer)
+        pthread_join(control->warmer, NULL);
+    registry_each(control, let_go, NULL);
+    if (control->node)
+        node_close(control->node);
+    if (control->store)
+        database_close(control->store);
+    fd_close(&control->stop_fd);
+    free(control);
+}

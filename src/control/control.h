@@ -1,0 +1,49 @@
+/*
+ * Berth's behaviour, the same behind every front. A front turns its protocol into these calls and holds no rules.
+ *
+ * Any thread may call anything in this folder. What belongs to another tenant is ERROR_NOT_FOUND, like what is not
+ * there.
+ */
+#pragma once
+
+#include "node/node.h"
+#include "store/records.h"
+
+typedef struct Control Control;
+
+/* On whose behalf a call is made. */
+typedef struct {
+    Control *control;
+    Id tenant;
+} Caller;
+
+enum {
+    MEMORY_MIB_MIN = 256,
+    DISK_MIB_MIN = 64,
+};
+
+typedef struct {
+    NodeConfig node;
+    Id runtime;             /* for new sandboxes */
+    const char *vmm_reason; /* why that one */
+    MachineSize largest;
+    uint64_t memory_reserve_mib; /* no VM starts while the host has less available */
+    Id operator_keys[2];         /* digests of keys of the default tenant that are not in the records */
+} ControlConfig;
+
+/* Adopts the VMs of an earlier server, and goes on with its operations. */
+Control *control_open(const ControlConfig *config, Error *err);
+/* Ends every wait and lets operations finish; those that have not begun stay in the records. VMs run on. */
+int control_stop(Control *control, Wait wait, Error *err);
+/* Only after control_stop has succeeded, and when no call is under way. */
+void control_close(Control *control);
+
+/* Fails until a create would work, and says why. */
+int control_check_ready(Control *control, Error *err);
+
+const ControlConfig *control_config(const Control *control);
+
+Shape sandbox_shape(const SandboxRecord *record);
+
+/* A sandbox's size where its request says nothing. */
+MachineSize control_default_size(const Vmm *vmm, MachineSize largest);

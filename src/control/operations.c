@@ -1,0 +1,125 @@
+#include "control/operations.h"
+
+#include "base/text.h"
+#include "control/internal.h"
+
+enum {
+    QUEUED_MAX = 1024,
+    QUEUED_PER_SANDBOX_MAX = 32,
+};
+
+int request_key_check(const RequestKey *key, const RequestKey *stored, Error *err)
+{
+    if (!text_equal(key->hash.text, stored->hash.text))
+        return error_set(err, ERROR_IDEMPOTENCY, "the idempotency key was used for another request");
+    return 1;
+}
+
+int operation_replay(Control *control, const RequestKey *key, OperationRecord *operation, Error *err)
+{
+    int found =
+        key && id_is_set(&key->key) ? store_find_operation_by_key(control->store, key->key.text, operation, err) : 0;
+
+    return found > 0 ? request_key_check(key, &operation->request, err) : found;
+}
+
+/* An action is judged by the state that the sandbox will be in when its turn comes. */
+static int check_legal_locked(const Sandbox *sandbox, Action action, int64_t *position, Error *err)
+{
+    SandboxRecord expected = sandbox->record;
+    size_t waiting = 0;
+
+    expected.state = sandbox->record.settled;
+    for (const Queued *queued = STAILQ_FIRST(&sandbox->queue); queued; queued = STAILQ_NEXT(queued, link), waiting++) {
+        const Transition *transition = transition_find(queued->operation.action, expected.state);
+
+        expected.state = transition ? transition->to : expected.state;
+        *position = queued->operation.position + 1;
+    }
+    if (sandbox->record.state == SANDBOX_DELETED)
+        return sandbox_not_found(sandbox->id.text, err);
+    if (waiting >= QUEUED_PER_SANDBOX_MAX)
+        return error_set(err, ERROR_BUSY, "sandbox %s has %zu operations waiting", sandbox->id.text, waiting);
+    if (transition_find(action, expected.state))
+        return 0;
+    expected.state = expected.state == SANDBOX_DELETED ? SANDBOX_DELETING : expected.state;
+    return sandbox_not_running(&expected, err);
+}
+
+static int check_room(Control *control, Error *err)
+{
+    LOCK(&control->lock);
+
+    if (control->is_stopping)
+        return error_set(err, ERROR_UNAVAILABLE, "the server is stopping");
+    return control->queued < QUEUED_MAX ? 0
+                                        : error_set(err, ERROR_CAPACITY, "%zu operations are waiting", control->queued);
+}
+
+/* Gives 1 if the request had been seen before. */
+static int record_and_queue(Sandbox *sandbox, OperationRecord *operation, Error *err)
+{
+    LOCK(&sandbox->lock);
+    Control *control = sandbox->control;
+    AUTO(sql_rollback) Database *transaction = sql_begin(control->store, err);
+    RequestKey key = operation->request;
+    int seen = transaction ? operation_replay(control, &key, operation, err) : -1;
+    bool is_new = operation->action == ACTION_CREATE;
+
+    if (seen != 0)
+        return seen;
+    if (check_legal_locked(sandbox, operation->action, &operation->position, err) < 0 || check_room(control, err) < 0 ||
+        (is_new && table_put(control->store, &SANDBOXES, &sandbox->record, err) < 0) ||
+        table_put(control->store, &OPERATIONS, operation, err) < 0)
+        return -1;
+    /* Before the commit, so that whoever can read of the sandbox can also find it. */
+    if (is_new)
+        registry_add(sandbox);
+    if (sql_commit(TAKE(transaction), err) < 0) {
+        if (is_new)
+            registry_remove(sandbox);
+        return -1;
+    }
+    worker_enqueue_locked(sandbox, operation);
+    return 0;
+}
+
+int operation_submit(Sandbox *sandbox, Action action, json_t *arguments, const RequestKey *key,
+                     OperationRecord *operation, Error *err)
+{
+    operation_record_free(operation);
+    *operation = (OperationRecord){.id = id_generate("op_"),
+                                   .tenant = sandbox->tenant,
+                                   .sandbox = sandbox->id,
+                                   .action = action,
+                                   .arguments = arguments,
+                                   .request = key ? *key : (RequestKey){},
+                                   .created_at = clock_wall()};
+    if (record_and_queue(sandbox, operation, err) < 0)
+        return -1;
+    worker_wake(sandbox);
+    return 0;
+}
+
+int operation_get(const Caller *caller, const char *id, OperationRecord *operation, Error *err)
+{
+    int found = store_find_operation(caller->control->store, caller->tenant.text, id, operation, err);
+
+    return found == 0 ? error_set(err, ERROR_NOT_FOUND, "operation %s not found", id) : MIN(found, 0);
+}
+
+int operation_wait(const Caller *caller, OperationRecord *operation, OperationState state, int64_t timeout, Error *err)
+{
+    AUTO(sandbox_unref) Sandbox *sandbox = registry_find(caller, operation->sandbox.text, err);
+    AUTO_LISTENER Listener listener = {0};
+    Wait wait = control_wait(caller->control, timeout);
+    Id id = operation->id;
+
+    if (sandbox && listener_open(&listener, &sandbox->changed, err) < 0)
+        return -1;
+    do {
+        if (operation_get(caller, id.text, operation, err) < 0)
+            return -1;
+    } while (sandbox && operation->state < state && listener_wait(&listener, wait, err) == 0);
+    return 0;
+}

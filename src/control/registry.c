@@ -1,0 +1,128 @@
+#include "base/text.h"
+#include "control/internal.h"
+
+static size_t bucket_of(const char *id)
+{
+    size_t hash = 0;
+
+    for (; *id; id++)
+        hash = hash * 31 + (unsigned char)*id;
+    return hash % REGISTRY_BUCKETS;
+}
+
+Sandbox *sandbox_new(Control *control, SandboxRecord *record)
+{
+    Sandbox *sandbox = allocate(sizeof *sandbox);
+
+    *sandbox = (Sandbox){.control = control,
+                         .references = 1,
+                         .id = record->id,
+                         .tenant = record->tenant,
+                         .lock = PTHREAD_MUTEX_INITIALIZER,
+                         .record = *record};
+    STAILQ_INIT(&sandbox->queue);
+    *record = (SandboxRecord){0};
+    return sandbox;
+}
+
+Sandbox *sandbox_ref(Sandbox *sandbox)
+{
+    sandbox->references++;
+    return sandbox;
+}
+
+void sandbox_unref(Sandbox *sandbox)
+{
+    if (--sandbox->references > 0)
+        return;
+    for (Queued *queued = STAILQ_FIRST(&sandbox->queue), *next; queued; queued = next) {
+        next = STAILQ_NEXT(queued, link);
+        operation_record_free(&queued->operation);
+        free(queued);
+    }
+    if (sandbox->machine)
+        machine_unref(sandbox->machine);
+    sandbox_record_free(&sandbox->record);
+    strings_free(&sandbox->writers);
+    free(sandbox);
+}
+
+void registry_add(Sandbox *sandbox)
+{
+    LOCK(&sandbox->control->lock);
+
+    sandbox_ref(sandbox);
+    LIST_INSERT_HEAD(&sandbox->control->registry[bucket_of(sandbox->id.text)], sandbox, link);
+}
+
+void registry_remove(Sandbox *sandbox)
+{
+    {
+        LOCK(&sandbox->control->lock);
+
+        LIST_REMOVE(sandbox, link);
+    }
+    sandbox_unref(sandbox);
+}
+
+Sandbox *registry_find(const Caller *caller, const char *id, Error *err)
+{
+    LOCK(&caller->control->lock);
+
+    for (Sandbox *sandbox = LIST_FIRST(&caller->control->registry[bucket_of(id)]); sandbox;
+         sandbox = LIST_NEXT(sandbox, link)) {
+        if (text_equal(sandbox->id.text, id) && text_equal(sandbox->tenant.text, caller->tenant.text))
+            return sandbox_ref(sandbox);
+    }
+    sandbox_not_found(id, err);
+    return NULL;
+}
+
+static void hold_all(Control *control, Buffer *pointers)
+{
+    LOCK(&control->lock);
+
+    FOR_EACH (bucket, control->registry) {
+        for (Sandbox *sandbox = LIST_FIRST(bucket); sandbox; sandbox = LIST_NEXT(sandbox, link))
+            buffer_append(pointers, &(Sandbox *){sandbox_ref(sandbox)}, sizeof(Sandbox *));
+    }
+}
+
+void registry_each(Control *control, void (*visit)(Sandbox *sandbox, void *context), void *context)
+{
+    AUTO_BUFFER Buffer pointers = {0};
+
+    hold_all(control, &pointers);
+    for (size_t i = 0; i < pointers.size / sizeof(Sandbox *); i++) {
+        AUTO(sandbox_unref) Sandbox *sandbox = ((Sandbox **)(void *)pointers.data)[i];
+
+        visit(sandbox, context);
+    }
+}
+
+Shape sandbox_shape(const SandboxRecord *record)
+{
+    return (Shape){record->runtime,
+                   record->image,
+                   {(uint32_t)record->vcpus, (uint32_t)record->memory_mib, (uint32_t)record->disk_mib}};
+}
+
+int sandbox_not_found(const char *id, Error *err)
+{
+    return error_set(err, ERROR_NOT_FOUND, "sandbox %s not found", id);
+}
+
+int sandbox_not_running(const SandboxRecord *record, Error *err)
+{
+    const char *state = SANDBOX_STATE_NAMES[record->state];
+
+    if (record->state == SANDBOX_DELETED)
+        return error_set(err, ERROR_NOT_FOUND, "sandbox %s was deleted", record->id.text);
+    if (record->state == SANDBOX_FAILED)
+        error_set(err, ERROR_CONFLICT, "sandbox %s has failed: %s", record->id.text, record->failure);
+    else
+        error_set(err, ERROR_CONFLICT, "sandbox %s is %s", record->id.text, state);
+    error_add_detail(err, "reason", "sandbox_not_running");
+    error_add_detail(err, "state", "%s", state);
+    return -1;
+}

@@ -1,0 +1,36 @@
+/* Making, finding and changing sandboxes. Each change gives an operation (operations.h). `key` may be null. */
+#pragma once
+
+#include "control/control.h"
+
+/* Everything is borrowed, and all but the template may be null or 0. */
+typedef struct {
+    const char *template, *name;
+    json_t *env, *metadata;
+    MachineSize size;
+} SandboxSpec;
+
+int sandbox_create(const Caller *caller, const SandboxSpec *spec, const RequestKey *key, OperationRecord *operation,
+                   Error *err);
+/* For the actions that take no arguments. */
+int sandbox_act(const Caller *caller, const char *id, Action action, const RequestKey *key, OperationRecord *operation,
+                Error *err);
+
+int sandbox_get(const Caller *caller, const char *id, SandboxRecord *record, Error *err);
+
+/* Null lets everything through. A metadata value is matched as text, so "1" finds the number 1. */
+typedef struct {
+    const json_t *metadata;
+    const char *state;
+} SandboxFilter;
+
+/* Up to page->limit records. */
+int sandbox_list(const Caller *caller, const SandboxFilter *filter, const Page *page, Records *records, Error *err);
+
+/* As the guest reports them. Sizes are bytes, and time is microseconds. */
+typedef struct {
+    int64_t vcpus, cpu_used, memory_max, memory_used, pids_max, pids_used, disk_max, disk_used, bytes_sent,
+        bytes_received;
+} SandboxStats;
+
+int sandbox_stats(const Caller *caller, const char *id, SandboxStats *stats, Error *err);

@@ -1,0 +1,6 @@
+/* The requests about processes. */
+#pragma once
+
+#include "guest/server.h"
+
+Handler handle_attach, handle_input, handle_resize, handle_signal, handle_process, handle_process_list;

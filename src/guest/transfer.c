@@ -1,0 +1,165 @@
+#include "guest/transfer.h"
+
+#include <libgen.h>
+#include <stdio.h>
+#include <sys/xattr.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "base/id.h"
+#include "base/text.h"
+#include "guest/account.h"
+#include "guest/files.h"
+#include "guest/once.h"
+
+/* Opens without waiting, and only a regular file: a FIFO or a device could hold the request for ever. */
+static int open_regular(const char *path, int flags, struct stat *status, Error *err)
+{
+    AUTO_FD int fd = file_open(AT_FDCWD, path, flags | O_NONBLOCK, 0644, err);
+
+    if (fd < 0)
+        return -1;
+    if (fstat(fd, status) < 0)
+        return error_system(err, "stat %s", path);
+    if (!S_ISREG(status->st_mode))
+        return error_set(err, ERROR_INVALID, "%s is %s", path,
+                         S_ISDIR(status->st_mode) ? "a directory" : "not a regular file");
+    return fd_take(&fd);
+}
+
+int handle_read(Request *request, Error *err)
+{
+    const Frame *frame = &request->frame;
+    uint64_t left = frame_has(frame, FIELD_SIZE) ? frame_number(frame, FIELD_SIZE) : UINT64_MAX;
+    off_t offset = (off_t)frame_number(frame, FIELD_OFFSET);
+    Account account;
+    struct stat status;
+    AUTO(free) char *path = account_enter(request, &account, err);
+    AUTO_FD int fd = path ? open_regular(path, O_RDONLY, &status, err) : -1;
+    AUTO(free) void *block = reallocate(NULL, WIRE_DATA_MAX, 1);
+    AUTO_FRAME Frame out = {.type = FRAME_OK};
+
+    if (fd < 0)
+        return -1;
+    entry_describe(path, &status, &out);
+    if (request_send(request, &out, err) < 0)
+        return -1;
+    /* To the end of the file, not to its size: files in /proc have none. */
+    while (left > 0) {
+        ssize_t length = pread(fd, block, MIN(left, WIRE_DATA_MAX), offset);
+
+        if (length < 0)
+            return error_system(err, "read %s", path);
+        if (length == 0)
+            break;
+        frame_reset(&out, FRAME_DATA);
+        frame_put_bytes(&out, FIELD_DATA, (Bytes){block, (size_t)length});
+        if (request_send(request, &out, err) < 0)
+            return -1;
+        offset += length;
+        left -= (uint64_t)length;
+    }
+    request->reply.type = FRAME_END;
+    return 0;
+}
+
+/* Tells the host to send, and writes what it sends. With no file the data is dropped. */
+static int receive_contents(const Request *request, int fd, uint64_t *size, Error *err)
+{
+    AUTO_FRAME Frame frame = {.type = FRAME_OK};
+
+    if (request_send(request, &frame, err) < 0)
+        return -1;
+    while (frame_receive(request->fd, &frame, WAIT_FOREVER, err) == 0) {
+        Bytes data = frame_bytes(&frame, FIELD_DATA);
+
+        if (frame.type == FRAME_END)
+            return 0;
+        if (fd >= 0 && io_write(fd, data, request_wait(request), err) < 0)
+            return -1;
+        *size += data.size;
+    }
+    return -1;
+}
+
+static int drop_contents(Request *request, Error *err)
+{
+    return receive_contents(request, -1, &(uint64_t){0}, err);
+}
+
+/*
+ * An unnamed file that can take the path's place once it is whole, so that a failed upload loses nothing. There is none
+ * where the swap would lose something itself: another name for the file, its owner or its extended attributes.
+ */
+static int open_draft(const char *path, const Account *account)
+{
+    AUTO(free) char *copy = text_duplicate(path);
+    struct stat old;
+    bool exists = lstat(path, &old) == 0;
+
+    if (exists && (!S_ISREG(old.st_mode) || old.st_nlink != 1 || old.st_uid != account->uid ||
+                   !(old.st_mode & S_IWUSR) || llistxattr(path, NULL, 0) > 0))
+        return -1;
+
+    AUTO_FD int fd = open(dirname(copy), O_TMPFILE | O_WRONLY | O_CLOEXEC, 0644);
+    struct stat draft;
+
+    if (fd < 0 || !exists)
+        return fd_take(&fd);
+    /* A file that is mounted from elsewhere cannot be renamed over. */
+    if (fstat(fd, &draft) < 0 || draft.st_dev != old.st_dev || fchown(fd, (uid_t)-1, old.st_gid) < 0 ||
+        fchmod(fd, old.st_mode & 0777) < 0)
+        return -1;
+    return fd_take(&fd);
+}
+
+static int publish_draft(int fd, const char *path, Error *err)
+{
+    if (linkat(fd, "", AT_FDCWD, path, AT_EMPTY_PATH) == 0)
+        return 0;
+    if (errno != EEXIST)
+        return error_system(err, "create %s", path);
+
+    AUTO(free) char *copy = text_duplicate(path);
+    AUTO(free) char *draft = path_join(dirname(copy), id_generate(DRAFT_PREFIX).text);
+
+    if (linkat(fd, "", AT_FDCWD, draft, AT_EMPTY_PATH) == 0 && rename(draft, path) == 0)
+        return 0;
+    error_system(err, "replace %s", path);
+    unlink(draft);
+    return -1;
+}
+
+static int write_file(Request *request, Error *err)
+{
+    const Frame *frame = &request->frame;
+    bool append = frame_number(frame, FIELD_APPEND);
+    uint64_t size = 0;
+    Account account;
+    struct stat before;
+    AUTO(free) char *path = account_enter(request, &account, err);
+
+    if (!path || (frame_number(frame, FIELD_PARENTS) && directory_make_parents(AT_FDCWD, path, 0755, err) < 0))
+        return -1;
+
+    AUTO_FD int fd = append ? -1 : open_draft(path, &account);
+    bool is_draft = fd >= 0;
+
+    if (!is_draft && (fd = open_regular(path, O_WRONLY | O_CREAT | (append ? O_APPEND : O_TRUNC), &before, err)) < 0)
+        return -1;
+    if (receive_contents(request, fd, &size, err) < 0) {
+        /* Half an append would be there twice after a retry. */
+        if (append && ftruncate(fd, before.st_size) < 0)
+            error_system(err, "undo half an append");
+        return error_wrap(err, "%s", path);
+    }
+    if (frame_has(frame, FIELD_MODE) && fchmod(fd, (mode_t)frame_number(frame, FIELD_MODE)) < 0)
+        return error_system(err, "set the mode of %s", path);
+    frame_put_number(&request->reply, FIELD_SIZE, size);
+    return is_draft ? publish_draft(fd, path, err) : 0;
+}
+
+int handle_write(Request *request, Error *err)
+{
+    return handle_once(request, write_file, drop_contents, err);
+}

@@ -1,0 +1,43 @@
+/* One request and its response, as a handler sees them. It belongs to the connection's thread. */
+#pragma once
+
+#include "http/message.h"
+
+enum {
+    HTTP_BODY_TIMEOUT = 30 * 1000,       /* for a whole body, or for each piece of a streamed one */
+    HTTP_WRITE_TIMEOUT = 10 * 60 * 1000, /* for each write, to a client that has stopped reading */
+};
+
+typedef enum {
+    RESPONSE_NONE,
+    RESPONSE_STREAMING, /* if the handler returns now, the connection is cut, and the client knows that it failed */
+    RESPONSE_COMPLETE,
+    RESPONSE_UPGRADED,
+} ResponseState;
+
+typedef struct {
+    HttpReader *reader;
+    const HttpHead *head;
+    ResponseState state;
+    bool keep_alive, continued;
+    Buffer headers; /* for the response */
+    Buffer out;
+} HttpExchange;
+
+/* As http_read_body, after telling a client that asks first to go on. */
+int http_receive(HttpExchange *exchange, Bytes *piece, Error *err);
+int http_receive_all(HttpExchange *exchange, size_t limit, Buffer *body, Error *err);
+
+/* Control characters in the value become spaces. */
+PRINTF(3) void http_add_header(HttpExchange *exchange, const char *name, const char *format, ...);
+
+int http_respond(HttpExchange *exchange, int status, const char *content_type, Bytes body, Error *err);
+
+int http_stream_begin(HttpExchange *exchange, int status, const char *content_type, Error *err);
+int http_stream_write(HttpExchange *exchange, Bytes piece, Error *err);
+int http_stream_end(HttpExchange *exchange, Error *err);
+
+int http_switch_protocols(HttpExchange *exchange, Error *err);
+
+/* Ready when the client has hung up. */
+struct pollfd http_hangup(const HttpExchange *exchange);

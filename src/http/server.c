@@ -1,0 +1,272 @@
+#include "http/server.h"
+
+#include <netdb.h>
+#include <netinet/tcp.h>
+#include <sys/eventfd.h>
+#include <sys/queue.h>
+
+#include "base/socket.h"
+#include "base/text.h"
+
+enum {
+    BACKLOG = 4096,
+    HEAD_TIMEOUT = 10 * 1000,
+    IDLE_TIMEOUT = 640 * 1000, /* longer than clients keep a connection, so that it is they who close it */
+    LINGER_TIMEOUT = 2 * 1000,
+    ACCEPT_PAUSE = 20,
+    UNSENT_MAX = 256 * 1024, /* so that a slow reader's progress shows soon */
+    KEEPALIVE_IDLE_SECONDS = 60,
+};
+
+typedef struct Connection {
+    TAILQ_ENTRY(Connection) link;
+    HttpServer *server;
+    Stream stream;
+    bool is_waiting, is_cut;
+} Connection;
+
+struct HttpServer {
+    HttpServerConfig config;
+    pthread_t acceptor;
+    int stop_fd;
+
+    pthread_mutex_t lock;
+    Notifier closed;
+    TAILQ_HEAD(, Connection) connections; /* by the time at which they last began to wait */
+    size_t count;
+};
+
+DEFINE_AUTO(struct addrinfo, freeaddrinfo)
+
+int http_listen(Endpoint *endpoint, Error *err)
+{
+    AUTO(freeaddrinfo) struct addrinfo *address = NULL;
+    AUTO(free) char *name = endpoint_text(endpoint);
+    int failure = getaddrinfo(endpoint->host, endpoint->port, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &address);
+    struct sockaddr_storage bound;
+    socklen_t size = sizeof bound;
+
+    if (failure)
+        return error_set(err, ERROR_INVALID, "cannot listen on %s: %s", name, gai_strerror(failure));
+
+    AUTO_FD int fd = socket(address->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+
+    if (fd < 0)
+        return error_system(err, "cannot listen on %s", name);
+    socket_set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1);
+    socket_set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
+    socket_set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, KEEPALIVE_IDLE_SECONDS);
+    socket_set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
+    socket_set_option(fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, UNSENT_MAX);
+    if (bind(fd, address->ai_addr, address->ai_addrlen) < 0 || listen(fd, BACKLOG) < 0 ||
+        getsockname(fd, (struct sockaddr *)&bound, &size) < 0)
+        return error_system(err, "cannot listen on %s", name);
+    getnameinfo((struct sockaddr *)&bound, size, NULL, 0, endpoint->port, sizeof endpoint->port, NI_NUMERICSERV);
+    return fd_take(&fd);
+}
+
+/* False if the connection has lost its place. */
+static bool set_waiting(Connection *connection, bool is_waiting)
+{
+    HttpServer *server = connection->server;
+
+    LOCK(&server->lock);
+
+    connection->is_waiting = is_waiting;
+    TAILQ_REMOVE(&server->connections, connection, link);
+    TAILQ_INSERT_TAIL(&server->connections, connection, link);
+    return !connection->is_cut;
+}
+
+static void refuse_head(const HttpServerConfig *config, HttpExchange *exchange, Error *why)
+{
+    if (why->kind == ERROR_TIMEOUT)
+        error_set(why, ERROR_TIMEOUT, "the request's headers did not arrive within %d s", HEAD_TIMEOUT / 1000);
+    exchange->reader->head.target = NULL;
+    if (why->kind == ERROR_TIMEOUT)
+        config->refuse(config->context, exchange, 408, why);
+    else if (why->kind == ERROR_TOO_LARGE)
+        config->refuse(config->context, exchange, 431, why);
+    else if (why->kind == ERROR_PROTOCOL)
+        config->refuse(config->context, exchange, 400, why);
+}
+
+/* True if the connection can take another. */
+static bool serve_request(Connection *connection, HttpReader *reader, int64_t idle_timeout)
+{
+    const HttpServerConfig *config = &connection->server->config;
+    HttpExchange exchange = {.reader = reader, .head = &reader->head};
+    Error err;
+
+    if (!set_waiting(connection, true) ||
+        (!http_reader_has_input(reader) && wait_fd(connection->stream.fd, POLLIN, wait_for(idle_timeout), &err) < 0))
+        return false;
+    if (http_read_head(reader, wait_for(HEAD_TIMEOUT), &err) < 0) {
+        refuse_head(config, &exchange, &err);
+    } else if (set_waiting(connection, false)) {
+        exchange.keep_alive = reader->head.keep_alive && !reader->head.is_http_1_0;
+        config->handle(config->context, &exchange);
+    }
+    buffer_free(&exchange.headers);
+    buffer_free(&exchange.out);
+    return exchange.keep_alive && exchange.state == RESPONSE_COMPLETE;
+}
+
+/* Closing with input unread sends a reset, which can overtake the response that says why. */
+static void linger(Connection *connection)
+{
+    Wait wait = wait_for(LINGER_TIMEOUT);
+    char unread[16 * 1024];
+    Error err;
+
+    set_waiting(connection, true);
+    shutdown(connection->stream.fd, SHUT_WR);
+    while (!wait_is_over(wait) && io_read(connection->stream.fd, unread, sizeof unread, wait, &err) > 0)
+        continue;
+}
+
+static void connection_free(Connection *connection)
+{
+    HttpServer *server = connection->server;
+
+    LOCK(&server->lock);
+
+    TAILQ_REMOVE(&server->connections, connection, link);
+    server->count -= !connection->is_cut;
+    fd_close(&connection->stream.fd);
+    free(connection);
+    notifier_notify(&server->closed);
+}
+
+static void *serve_connection(void *argument)
+{
+    Connection *connection = argument;
+    SSL_CTX *tls = connection->server->config.tls;
+    HttpReader reader;
+    Error err;
+
+    http_reader_init(&reader, &connection->stream, HTTP_REQUEST);
+    if (!tls || stream_accept_tls(&connection->stream, tls, wait_for(HEAD_TIMEOUT), &err) == 0) {
+        for (int64_t idle = HEAD_TIMEOUT; serve_request(connection, &reader, idle); idle = IDLE_TIMEOUT)
+            continue;
+    }
+    http_reader_free(&reader);
+    stream_finish(&connection->stream);
+    linger(connection);
+    /* Once the connection is gone the process may exit, and OpenSSL must be done with this thread by then. */
+    OPENSSL_thread_stop();
+    connection_free(connection);
+    return NULL;
+}
+
+static void cut_locked(Connection *connection)
+{
+    shutdown(connection->stream.fd, SHUT_RDWR);
+    connection->server->count -= !connection->is_cut;
+    connection->is_cut = true;
+}
+
+/* True if there is room for one more, after taking it from a connection that only waits if need be. */
+static bool make_room(HttpServer *server)
+{
+    LOCK(&server->lock);
+
+    for (Connection *other = TAILQ_FIRST(&server->connections);
+         other && server->count >= server->config.connections_max; other = TAILQ_NEXT(other, link)) {
+        if (other->is_waiting)
+            cut_locked(other);
+    }
+    return server->count < server->config.connections_max;
+}
+
+static Connection *connection_new(HttpServer *server, int fd)
+{
+    Connection *connection = allocate(sizeof *connection);
+
+    *connection = (Connection){.server = server, .stream = {.fd = fd}, .is_waiting = true};
+
+    LOCK(&server->lock);
+
+    TAILQ_INSERT_TAIL(&server->connections, connection, link);
+    server->count++;
+    return connection;
+}
+
+static void *accept_connections(void *argument)
+{
+    HttpServer *server = argument;
+    Wait until_stopped = wait_or_cancel(WAIT_FOREVER, server->stop_fd);
+    Error err;
+
+    while (wait_fd(server->config.listener, POLLIN, until_stopped, &err) == 0 &&
+           wait_fd(server->stop_fd, POLLIN, wait_for(0), &err) < 0) {
+        /* While every connection is busy, newcomers wait in the kernel's queue. */
+        int fd = make_room(server) ? accept4(server->config.listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK) : -1;
+
+        if (fd < 0) {
+            wait_pause(ACCEPT_PAUSE, until_stopped, &err);
+            continue;
+        }
+
+        Connection *connection = connection_new(server, fd);
+
+        if (thread_start(NULL, serve_connection, connection, &err) < 0)
+            connection_free(connection);
+    }
+    return NULL;
+}
+
+static void server_free(HttpServer *server)
+{
+    fd_close(&server->stop_fd);
+    free(server);
+}
+
+DEFINE_AUTO(HttpServer, server_free)
+
+HttpServer *http_server_start(const HttpServerConfig *config, Error *err)
+{
+    AUTO(server_free) HttpServer *server = allocate(sizeof *server);
+
+    *server = (HttpServer){.config = *config, .stop_fd = eventfd(0, EFD_CLOEXEC), .lock = PTHREAD_MUTEX_INITIALIZER};
+    TAILQ_INIT(&server->connections);
+    if (server->stop_fd < 0) {
+        error_system(err, "make an eventfd");
+        return NULL;
+    }
+    return thread_start(&server->acceptor, accept_connections, server, err) < 0 ? NULL : TAKE(server);
+}
+
+/* True if there were none left. */
+static bool cut_all(HttpServer *server)
+{
+    LOCK(&server->lock);
+
+    for (Connection *connection = TAILQ_FIRST(&server->connections); connection;
+         connection = TAILQ_NEXT(connection, link))
+        cut_locked(connection);
+    return TAILQ_EMPTY(&server->connections);
+}
+
+static int wait_for_handlers(HttpServer *server, Wait wait, Error *err)
+{
+    AUTO_LISTENER Listener listener = {0};
+
+    if (listener_open(&listener, &server->closed, err) < 0)
+        return -1;
+    while (!cut_all(server)) {
+        if (listener_wait(&listener, wait, err) < 0)
+            return error_wrap(err, "wait for requests to end");
+    }
+    return 0;
+}
+
+int http_server_stop(HttpServer *server, Wait wait, Error *err)
+{
+    eventfd_write(server->stop_fd, 1);
+    pthread_join(server->acceptor, NULL);
+    if (wait_for_handlers(server, wait, err) < 0)
+        return -1;
+    server_free(server);
+    return 0;
+}

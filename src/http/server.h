@@ -1,0 +1,29 @@
+/*
+ * An HTTP/1.1 server with a thread per connection. When it is full, a new connection takes the place of the one that
+ * has waited longest for a request, so clients that connect and say nothing cannot keep others out.
+ */
+#pragma once
+
+#include "http/exchange.h"
+#include "http/url.h"
+
+typedef struct HttpServer HttpServer;
+
+typedef struct {
+    int listener; /* not owned */
+    SSL_CTX *tls; /* not owned; may be null */
+    size_t connections_max;
+
+    /* Both run on the connection's thread, and must respond. */
+    void (*handle)(void *context, HttpExchange *exchange);
+    void (*refuse)(void *context, HttpExchange *exchange, int status, const Error *why);
+    void *context;
+} HttpServerConfig;
+
+/* Gives the socket. If the port was 0, `endpoint` gets the one that was chosen. */
+int http_listen(Endpoint *endpoint, Error *err);
+
+HttpServer *http_server_start(const HttpServerConfig *config, Error *err);
+/* Cuts every connection, waits for the handlers and frees the server. Fails, freeing nothing, if some are still busy.
+ */
+int http_server_stop(HttpServer *server, Wait wait, Error *err);

@@ -1,0 +1,30 @@
+/* A connection, with or without TLS. One thread may read while another writes. */
+#pragma once
+
+#include <openssl/ssl.h>
+
+#include "base/thread.h"
+
+typedef struct {
+    int fd; /* non-blocking, and not owned */
+    SSL *tls;
+    pthread_mutex_t tls_lock;
+} Stream;
+
+DEFINE_AUTO(SSL_CTX, SSL_CTX_free)
+
+SSL_CTX *tls_server_context(const char *certificate_path, const char *key_path, Error *err);
+/* Trusts the system's authorities, or only those in the file if there is one. */
+SSL_CTX *tls_client_context(const char *authority_path, Error *err);
+
+int stream_accept_tls(Stream *stream, SSL_CTX *context, Wait wait, Error *err);
+/* Verifies that the certificate is for `host`, a name or an address. */
+int stream_connect_tls(Stream *stream, SSL_CTX *context, const char *host, Wait wait, Error *err);
+/* Ends TLS, if it was started. */
+void stream_finish(Stream *stream);
+
+/* Gives 0 at the end of the input. */
+ssize_t stream_read(Stream *stream, void *data, size_t size, Wait wait, Error *err);
+int stream_write(Stream *stream, Bytes bytes, Wait wait, Error *err);
+/* True if there is input that polling the descriptor would not show. */
+bool stream_has_input(Stream *stream);

@@ -1,0 +1,77 @@
+#include "image/archive.h"
+
+#include <archive.h>
+#include <archive_entry.h>
+
+#include "base/text.h"
+
+DEFINE_AUTO(struct archive, archive_free)
+DEFINE_AUTO(struct archive_entry, archive_entry_free)
+
+static int archive_failed(struct archive *archive, Error *err)
+{
+    const char *reason = archive_error_string(archive);
+
+    return error_set(err, ERROR_INVALID, "archive: %s", reason ? reason : "it ends too soon");
+}
+
+/* A null name reads a bare stream. */
+static int read_member(Bytes bytes, const char *name, size_t limit, Buffer *contents, Error *err)
+{
+    AUTO(archive_free) struct archive *archive = archive_read_new();
+    struct archive_entry *entry;
+
+    archive_read_support_filter_all(archive);
+    (name ? archive_read_support_format_tar : archive_read_support_format_raw)(archive);
+    if (archive_read_open_memory(archive, bytes.data, bytes.size) != ARCHIVE_OK)
+        return archive_failed(archive, err);
+    do {
+        int result = archive_read_next_header(archive, &entry);
+
+        if (result == ARCHIVE_EOF)
+            return error_set(err, ERROR_NOT_FOUND, "the archive has no %s", name ? name : "data");
+        if (result != ARCHIVE_OK)
+            return archive_failed(archive, err);
+    } while (name && !text_equal(basename(archive_entry_pathname(entry)), name));
+
+    while (contents->size <= limit) {
+        la_ssize_t length = archive_read_data(archive, buffer_reserve(contents, MIB), MIB);
+
+        if (length <= 0)
+            return length < 0 ? archive_failed(archive, err) : 0;
+        contents->size += (size_t)length;
+    }
+    return error_set(err, ERROR_TOO_LARGE, "the archive unpacks to more than %zu bytes", limit);
+}
+
+int archive_decompress(Bytes compressed, size_t limit, Buffer *plain, Error *err)
+{
+    return read_member(compressed, NULL, limit, plain, err);
+}
+
+int archive_extract(Bytes archive, const char *name, size_t limit, Buffer *contents, Error *err)
+{
+    return read_member(archive, name, limit, contents, err);
+}
+
+int archive_write_initramfs(const char *path, const ArchiveMember *members, size_t count, Error *err)
+{
+    AUTO(archive_free) struct archive *archive = archive_write_new();
+
+    if (archive_write_set_format_cpio_newc(archive) != ARCHIVE_OK ||
+        archive_write_open_filename(archive, path) != ARCHIVE_OK)
+        return archive_failed(archive, err);
+    for (size_t i = 0; i < count; i++) {
+        AUTO(archive_entry_free) struct archive_entry *entry = archive_entry_new();
+        Bytes contents = members[i].contents;
+
+        archive_entry_set_pathname(entry, members[i].path);
+        archive_entry_set_mode(entry, members[i].mode);
+        archive_entry_set_size(entry, (la_int64_t)contents.size);
+        archive_entry_set_nlink(entry, 1);
+        if (archive_write_header(archive, entry) != ARCHIVE_OK ||
+            (contents.size > 0 && archive_write_data(archive, contents.data, contents.size) < 0))
+            return archive_failed(archive, err);
+    }
+    return archive_write_close(archive) == ARCHIVE_OK ? 0 : archive_failed(archive, err);
+}

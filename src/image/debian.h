@@ -1,0 +1,10 @@
+/* Directory trees from Debian's packages, by mmdebstrap, which checks their signatures. It needs root. */
+#pragma once
+
+#include "base/error.h"
+
+/* The files of a package and of all that it depends on. No script of theirs runs. `mirror` may be null. */
+int debian_extract(const char *package, const char *mirror, const char *tree, Error *err);
+
+/* A small system with apt and these comma-separated packages, in which the script at that path has then run. */
+int debian_install(const char *packages, const char *script, const char *mirror, const char *tree, Error *err);

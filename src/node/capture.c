@@ -1,0 +1,137 @@
+/*
+ * Turns a machine into a snapshot. While the guest stands still, only its device state, its changed pages and its disk
+ * are saved. The slow part, a whole memory file, is put together afterwards.
+ *
+ * What the VMM wrote is copied and never moved, since it can still write to those files. A copy is out of its reach.
+ */
+#include "base/digest.h"
+#include "base/file.h"
+#include "base/sparse.h"
+#include "base/text.h"
+#include "node/agent.h"
+#include "node/internal.h"
+
+enum {
+    STATE_SIZE_MAX = 16 * 1024 * 1024,
+    WARM_UP_FRAMES_MAX = 10000,
+};
+
+typedef struct {
+    Node *node;
+    const Shape *shape;
+    const WarmUp *warm_up;
+} Boot;
+
+static int save_in_vmm(Machine *machine, Error *err)
+{
+    VmmPlan plan = machine_plan(machine, false);
+    AUTO_FD int new_memory = file_open(AT_FDCWD, machine_path(machine, FILE_NEW_MEMORY).text, O_WRONLY, 0, err);
+    AUTO_DESCRIPTORS Descriptors proc = {0};
+    AUTO_VMM_CONTROL VmmControl control = {.fd = -1};
+
+    if (new_memory < 0 || machine_control(machine, CAPTURE_TIMEOUT, &control, err) < 0 ||
+        (plan.vmm->exposes_memory && keeper_ask(&machine->id, KEEPER_GET_MEMORY, 3, &proc, control.wait, err) < 0))
+        return -1;
+    return plan.vmm->capture(&control, &plan, &(VmmMemory){proc.fds[0], proc.fds[1], proc.fds[2]}, new_memory, err);
+}
+
+int capture_instant(Machine *machine, const char *directory, Error *err)
+{
+    if (save_in_vmm(machine, err) < 0)
+        return -1;
+
+    AUTO_FD int disk =
+        files_clone(machine_path(machine, FILE_DISK).text, layout_path(directory, FILE_DISK, NULL).text, 0444, err);
+
+    return disk < 0 ? -1 : 0;
+}
+
+int capture_flatten(Machine *machine, const char *directory, Error *err)
+{
+    AUTO_FD int changes = -1, memory = -1, state = -1;
+    AUTO_BUFFER Buffer devices = {0};
+
+    if (file_read(AT_FDCWD, machine_path(machine, FILE_NEW_STATE).text, STATE_SIZE_MAX, &devices, err) < 0 ||
+        (state = files_create(layout_path(directory, FILE_STATE, NULL).text, 0444, 0, err)) < 0 ||
+        file_write_at(state, buffer_bytes(&devices), 0, err) < 0)
+        return -1;
+    if ((changes = file_open(AT_FDCWD, machine_path(machine, FILE_NEW_MEMORY).text, O_RDONLY, 0, err)) < 0 ||
+        (memory = files_clone(machine_path(machine, FILE_MEMORY).text, layout_path(directory, FILE_MEMORY, NULL).text,
+                              0444, err)) < 0)
+        return -1;
+    return sparse_overlay(changes, memory, machine->shape.size.memory_mib * MIB, err);
+}
+
+/* How the command ends does not matter. */
+static int warm_up(Machine *machine, const WarmUp *warm_up, Error *err)
+{
+    int64_t timeout = machine->node->config.boot_timeout;
+    AUTO_FRAME Frame frame = {.type = REQUEST_RUN};
+    AUTO_CALL Call call = CALL_NONE;
+
+    frame_put_text(&frame, FIELD_PROCESS, "warm-up");
+    frame_put_text(&frame, FIELD_ARGUMENT, "/bin/sh");
+    frame_put_text(&frame, FIELD_ARGUMENT, "-c");
+    frame_put_text(&frame, FIELD_ARGUMENT, warm_up->command);
+    frame_put_text(&frame, FIELD_USER, warm_up->user);
+    frame_put_number(&frame, FIELD_TIMEOUT, (uint64_t)timeout);
+    if (call_open(&call, machine, &frame, err) < 0)
+        return -1;
+    for (int i = 0; i < WARM_UP_FRAMES_MAX; i++) {
+        if (call_receive(&call, &frame, timeout + AGENT_TIMEOUT, err) < 0)
+            return -1;
+        if (frame.type == FRAME_EXIT)
+            return 0;
+    }
+    return error_set(err, ERROR_INVALID, "the command that warms the template up writes too much");
+}
+
+static int boot_and_capture(const Boot *boot, const char *directory, Error *err)
+{
+    AUTO(machine_destroy) Machine *machine = machine_boot(boot->node, boot->shape, err);
+
+    if (!machine || machine_greet(machine, "sandbox", err) < 0 ||
+        (boot->warm_up->command && warm_up(machine, boot->warm_up, err) < 0) || machine_pause(machine, err) < 0 ||
+        capture_instant(machine, directory, err) < 0)
+        return -1;
+    return capture_flatten(machine, directory, err);
+}
+
+static int produce_boot_snapshot(void *context, const char *directory, Error *err)
+{
+    const Boot *boot = context;
+
+    while (sem_wait(&boot->node->boots) < 0)
+        continue;
+
+    int result = boot_and_capture(boot, directory, err);
+
+    sem_post(&boot->node->boots);
+    return result;
+}
+
+static Id boot_snapshot_id(const Shape *shape, const WarmUp *warm_up)
+{
+    AUTO(free)
+    char *recipe = text_printf("%s %s %u %u %u %s %s", shape->runtime.text, shape->image.text, shape->size.vcpus,
+                               shape->size.memory_mib, shape->size.disk_mib, warm_up->user ? warm_up->user : "",
+                               warm_up->command ? warm_up->command : "");
+    Id id = {0};
+
+    TEXT_FORMAT(id.text, "boot_%.32s", digest_text(digest_of(bytes_of_text(recipe))).text);
+    return id;
+}
+
+Snapshot *node_boot_snapshot(Node *node, const Shape *shape, const WarmUp *warm_up, Error *err)
+{
+    Id id = boot_snapshot_id(shape, warm_up);
+
+    return cache_get(node, &id, produce_boot_snapshot, &(Boot){node, shape, warm_up}, err);
+}
+
+BootSnapshot node_find_boot_snapshot(Node *node, const Shape *shape, const WarmUp *warm_up)
+{
+    Id id = boot_snapshot_id(shape, warm_up);
+
+    return (BootSnapshot){id, cache_size_of(node, &id)};
+}

@@ -1,0 +1,82 @@
+/*
+ * The VMs of one machine, and the snapshots that they start from. This is all that the control layer knows of a
+ * machine: it names things by id and never sees a path or a process.
+ *
+ * Any thread may call these. Machines and snapshots are counted references. The caller keeps two threads from pausing,
+ * resuming, capturing or destroying one machine at once; talking to its agent (agent.h) is always allowed.
+ */
+#pragma once
+
+#include "base/id.h"
+#include "vmm/vmm.h"
+
+typedef struct Node Node;
+typedef struct Machine Machine;
+typedef struct Snapshot Snapshot;
+
+/* All that a VM has in common with every snapshot of it. */
+typedef struct {
+    Id runtime, image;
+    MachineSize size;
+} Shape;
+
+typedef struct {
+    int monitor_fd;
+    uint64_t cache_size;   /* of the snapshots that are kept ready to map, while nothing uses them */
+    uint64_t output_limit; /* for each process in a guest */
+    int64_t boot_timeout;
+} NodeConfig;
+
+Node *node_open(const NodeConfig *config, Error *err);
+/* Its VMs run on. */
+void node_close(Node *node);
+DEFINE_AUTO(Node, node_close)
+
+/* Removes what a crash left half made, and every machine that is not listed. For the start of the server. */
+int node_sweep(Node *node, const Strings *wanted, Error *err);
+
+/* Until a machine's VMM ends that nobody asked to. */
+int node_wait_for_death(Node *node, Id *machine, Wait wait, Error *err);
+
+typedef struct {
+    const char *user;
+    const char *command; /* for the shell, or null. What it reads is in memory for every sandbox */
+} WarmUp;
+
+/* The snapshot that sandboxes of this shape start from. The first caller boots the image, and the others wait. */
+Snapshot *node_boot_snapshot(Node *node, const Shape *shape, const WarmUp *warm_up, Error *err);
+
+typedef struct {
+    Id id;
+    uint64_t size; /* 0 if the image has yet to boot */
+} BootSnapshot;
+
+BootSnapshot node_find_boot_snapshot(Node *node, const Shape *shape, const WarmUp *warm_up);
+
+void snapshot_unref(Snapshot *snapshot);
+DEFINE_AUTO(Snapshot, snapshot_unref)
+
+/* The guest runs, but its workload stays frozen until it is greeted. */
+Machine *machine_restore(Node *node, const Shape *shape, Snapshot *snapshot, Error *err);
+/* Finds a machine that an earlier server started. One that has died since is found too. */
+Machine *machine_adopt(Node *node, const Id *id, const Shape *shape);
+Machine *machine_ref(Machine *machine);
+void machine_unref(Machine *machine);
+DEFINE_AUTO(Machine, machine_unref)
+/* Ends the VM and removes its files. Those who still hold it find it dead. Takes the reference. */
+void machine_destroy(Machine *machine);
+DEFINE_AUTO(Machine, machine_destroy)
+
+const Id *machine_id(const Machine *machine);
+const Shape *machine_shape(const Machine *machine);
+bool machine_is_alive(const Machine *machine);
+/* Why it died. True if the workload did it. */
+bool machine_explain_death(Machine *machine, char *text, size_t size);
+
+/* Gives the guest entropy, the time and its name, and thaws the workload. With no name, it stays frozen. */
+int machine_greet(Machine *machine, const char *hostname, Error *err);
+
+/* Freezes the workload, then stops the processors. After a failure the machine may be in any state between. */
+int machine_pause(Machine *machine, Error *err);
+/* From any state. */
+int machine_resume(Machine *machine, const char *hostname, Error *err);

@@ -1,0 +1,71 @@
+#include "store/schema.h"
+
+/* A migration's number is its place here, from 1. One that was released never changes. Times are milliseconds. */
+static const char *const MIGRATIONS[] = {
+    "CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL);"
+
+    "CREATE TABLE tenants (id TEXT PRIMARY KEY, created_at BIGINT NOT NULL);"
+
+    "CREATE TABLE api_keys ("
+    "  id TEXT PRIMARY KEY, tenant TEXT NOT NULL REFERENCES tenants ON DELETE CASCADE, name TEXT,"
+    "  hash TEXT NOT NULL UNIQUE, created_at BIGINT NOT NULL);"
+
+    /* A system template has the empty tenant. */
+    "CREATE TABLE templates ("
+    "  tenant TEXT NOT NULL, name TEXT NOT NULL, tag TEXT NOT NULL, description TEXT, image TEXT NOT NULL,"
+    "  image_size BIGINT NOT NULL, config TEXT NOT NULL, created_at BIGINT NOT NULL, updated_at BIGINT NOT NULL,"
+    "  PRIMARY KEY (tenant, name, tag));"
+
+    "CREATE TABLE sandboxes ("
+    "  id TEXT PRIMARY KEY, tenant TEXT NOT NULL REFERENCES tenants, name TEXT, state TEXT NOT NULL,"
+    "  settled TEXT NOT NULL,"
+    "  template TEXT NOT NULL, image TEXT NOT NULL, runtime TEXT NOT NULL, vcpus BIGINT NOT NULL,"
+    "  memory_mib BIGINT NOT NULL, disk_mib BIGINT NOT NULL, config TEXT NOT NULL, metadata TEXT NOT NULL,"
+    "  machine TEXT NOT NULL, failure TEXT, workload_failed BIGINT NOT NULL, created_at BIGINT NOT NULL,"
+    "  updated_at BIGINT NOT NULL);"
+    "CREATE INDEX sandboxes_by_age ON sandboxes (tenant, created_at, id);"
+
+    /* An operation outlives its sandbox. */
+    "CREATE TABLE operations ("
+    "  id TEXT PRIMARY KEY, tenant TEXT NOT NULL, sandbox TEXT NOT NULL, position BIGINT NOT NULL,"
+    "  action TEXT NOT NULL, arguments TEXT, state TEXT NOT NULL, result TEXT, error_kind TEXT NOT NULL, error TEXT,"
+    "  request_key TEXT NOT NULL, request_hash TEXT NOT NULL, created_at BIGINT NOT NULL, started_at BIGINT NOT NULL,"
+    "  completed_at BIGINT NOT NULL);"
+    "CREATE UNIQUE INDEX operations_by_key ON operations (request_key) WHERE request_key <> '';"
+    "CREATE INDEX operations_by_end ON operations (completed_at);"
+
+    "CREATE TABLE sessions ("
+    "  id TEXT PRIMARY KEY, tenant TEXT NOT NULL, sandbox TEXT NOT NULL REFERENCES sandboxes ON DELETE CASCADE,"
+    "  kind TEXT NOT NULL, state TEXT NOT NULL, process TEXT NOT NULL, spec TEXT, attach_count BIGINT NOT NULL,"
+    "  request_key TEXT NOT NULL, request_hash TEXT NOT NULL, created_at BIGINT NOT NULL, updated_at BIGINT NOT NULL);"
+    "CREATE UNIQUE INDEX sessions_by_key ON sessions (request_key) WHERE request_key <> '';"
+    "CREATE INDEX sessions_by_age ON sessions (sandbox, created_at, id);"
+    "CREATE INDEX sessions_by_state ON sessions (sandbox, state);",
+};
+
+static bool read_version(void *version, const SqlValue *row)
+{
+    *(int64_t *)version = row[0].number;
+    return false;
+}
+
+int schema_migrate(Database *database, Error *err)
+{
+    AUTO(sql_rollback) Database *transaction = sql_begin(database, err);
+    int64_t version = 0, latest = ARRAY_LEN(MIGRATIONS);
+
+    if (!transaction ||
+        sql_run_script(database, "CREATE TABLE IF NOT EXISTS migrations (number BIGINT PRIMARY KEY)", err) < 0 ||
+        sql_run(database, "SELECT COALESCE(MAX(number), 0) FROM migrations", NULL, read_version, &version, err) < 0)
+        return -1;
+    if (version > latest)
+        return error_set(err, ERROR_PRECONDITION,
+                         "the records have version %d, and this Berth knows up to %d: upgrade it", (int)version,
+                         (int)latest);
+    for (; version < latest; version++) {
+        if (sql_run_script(database, MIGRATIONS[version], err) < 0 ||
+            sql_run(database, "INSERT INTO migrations VALUES ($1)", VALUES(NUMBER(version + 1)), NULL, NULL, err) < 0)
+            return error_wrap(err, "migration %d", (int)version + 1);
+    }
+    return sql_commit(TAKE(transaction), err);
+}

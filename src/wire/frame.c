@@ -1,0 +1,165 @@
+#include "wire/frame.h"
+
+#include <endian.h>
+
+enum {
+    FRAME_MAGIC = 'B',
+};
+
+typedef struct __attribute__((packed)) {
+    uint16_t magic;
+    uint16_t type;
+    uint32_t size;
+} FrameHeader;
+
+typedef struct __attribute__((packed)) {
+    uint8_t tag;
+    uint32_t size;
+} FieldHeader;
+
+void frame_free(Frame *frame)
+{
+    buffer_free(&frame->fields);
+}
+
+void frame_reset(Frame *frame, FrameType type)
+{
+    frame->type = type;
+    frame->fields.size = 0;
+}
+
+void frame_put_bytes(Frame *frame, Field field, Bytes value)
+{
+    FieldHeader header = {(uint8_t)field, htole32((uint32_t)value.size)};
+
+    buffer_append(&frame->fields, &header, sizeof header);
+    buffer_append(&frame->fields, value.data, value.size);
+}
+
+void frame_put_number(Frame *frame, Field field, uint64_t value)
+{
+    uint64_t encoded = htole64(value);
+
+    frame_put_bytes(frame, field, (Bytes){&encoded, sizeof encoded});
+}
+
+void frame_put_text(Frame *frame, Field field, const char *value)
+{
+    if (value)
+        frame_put_bytes(frame, field, (Bytes){value, strlen(value) + 1});
+}
+
+/* The checked cursor. It does not move past a field that overruns the frame. */
+static bool step(const Frame *frame, size_t *position, uint8_t *tag, Bytes *value)
+{
+    size_t left = frame->fields.size - *position;
+    FieldHeader header;
+
+    if (left < sizeof header)
+        return false;
+    memcpy(&header, frame->fields.data + *position, sizeof header);
+
+    size_t size = le32toh(header.size);
+
+    if (size > left - sizeof header)
+        return false;
+    *tag = header.tag;
+    *value = (Bytes){frame->fields.data + *position + sizeof header, size};
+    *position += sizeof header + size;
+    return true;
+}
+
+static Bytes next_field(const Frame *frame, Field field, size_t *position)
+{
+    uint8_t tag;
+    Bytes value;
+
+    while (step(frame, position, &tag, &value)) {
+        if (tag == field)
+            return value;
+    }
+    return (Bytes){0};
+}
+
+const char *frame_next_text(const Frame *frame, Field field, size_t *position)
+{
+    Bytes value = next_field(frame, field, position);
+
+    return value.size > 0 && strnlen(value.data, value.size) == value.size - 1 ? value.data : NULL;
+}
+
+bool frame_next_number(const Frame *frame, Field field, size_t *position, uint64_t *value)
+{
+    Bytes bytes = next_field(frame, field, position);
+
+    if (bytes.size != sizeof *value)
+        return false;
+    memcpy(value, bytes.data, sizeof *value);
+    *value = le64toh(*value);
+    return true;
+}
+
+Bytes frame_bytes(const Frame *frame, Field field)
+{
+    return next_field(frame, field, &(size_t){0});
+}
+
+uint64_t frame_number(const Frame *frame, Field field)
+{
+    uint64_t value;
+
+    return frame_next_number(frame, field, &(size_t){0}, &value) ? value : 0;
+}
+
+const char *frame_text(const Frame *frame, Field field)
+{
+    return frame_next_text(frame, field, &(size_t){0});
+}
+
+bool frame_has(const Frame *frame, Field field)
+{
+    return frame_bytes(frame, field).data != NULL;
+}
+
+void frame_encode(const Frame *frame, Buffer *out)
+{
+    FrameHeader header = {htole16(FRAME_MAGIC), htole16((uint16_t)frame->type), htole32((uint32_t)frame->fields.size)};
+
+    buffer_append(out, &header, sizeof header);
+    buffer_append(out, frame->fields.data, frame->fields.size);
+}
+
+int frame_send(int fd, const Frame *frame, Wait wait, Error *err)
+{
+    AUTO_BUFFER Buffer out = {0};
+
+    if (frame->fields.size > WIRE_PAYLOAD_MAX)
+        return error_set(err, ERROR_TOO_LARGE, "a frame of %zu bytes is too large to send", frame->fields.size);
+    frame_encode(frame, &out);
+    return io_write(fd, buffer_bytes(&out), wait, err);
+}
+
+int frame_receive(int fd, Frame *frame, Wait wait, Error *err)
+{
+    FrameHeader header;
+    size_t position = 0;
+    uint8_t tag;
+    Bytes value;
+
+    if (io_read_exactly(fd, &header, sizeof header, wait, err) < 0)
+        return -1;
+
+    size_t size = le32toh(header.size);
+
+    if (le16toh(header.magic) != FRAME_MAGIC)
+        return error_set(err, ERROR_PROTOCOL, "received something that is not a frame");
+    if (size > WIRE_PAYLOAD_MAX)
+        return error_set(err, ERROR_PROTOCOL, "received a frame of %zu bytes, over the limit", size);
+    frame_reset(frame, le16toh(header.type));
+    if (io_read_exactly(fd, buffer_reserve(&frame->fields, size), size, wait, err) < 0)
+        return -1;
+    frame->fields.size = size;
+    while (step(frame, &position, &tag, &value))
+        continue;
+    return position == size ? 0 : error_set(err, ERROR_PROTOCOL, "received a frame whose fields overrun it");
+}
