@@ -1,0 +1,97 @@
+"""The end-to-end tests start the real server and real VMs. scripts/test runs them as root, in a sealed network."""
+
+import shutil
+import socket
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from support.server import Server, copy_installation
+
+
+def pytest_addoption(parser):
+    parser.addoption("--berth", default="build/berth", help="the program to test")
+    parser.addoption("--installation", default="build/test-data", help="a data directory that berth setup made")
+    parser.addoption("--vmm", default="auto", help="passed to berth serve")
+
+
+def pytest_sessionstart():
+    if any(Path("/proc/net/route").read_text().splitlines()[1:]) or "lo" not in dict(socket.if_nameindex()).values():
+        pytest.exit("these tests run only in a network namespace with no route: use scripts/test", returncode=2)
+
+
+@pytest.fixture(scope="session")
+def program(pytestconfig):
+    return Path(pytestconfig.getoption("--berth")).resolve()
+
+
+@pytest.fixture(scope="session")
+def workspace(pytestconfig):
+    """Beside the installation, since copies of it are hard links."""
+    path = Path(tempfile.mkdtemp(prefix="test-run-", dir=Path(pytestconfig.getoption("--installation")).parent))
+    yield path.resolve()
+    shutil.rmtree(path)
+
+
+@pytest.fixture(scope="session")
+def vmm_options(pytestconfig):
+    return ["--vmm", pytestconfig.getoption("--vmm")]
+
+
+@pytest.fixture(scope="session")
+def installation(pytestconfig, program, workspace, vmm_options):
+    """Served once, so that every copy has this build's runtime and a booted base template."""
+    path = Path(pytestconfig.getoption("--installation")).resolve()
+    Server(program, path, workspace / "first.log", vmm_options).start().stop()
+    return path
+
+
+@pytest.fixture(scope="session")
+def new_data_dir(installation, workspace):
+    return lambda: copy_installation(installation, Path(tempfile.mkdtemp(dir=workspace)) / "data")
+
+
+@pytest.fixture(scope="session")
+def new_server(program, new_data_dir, vmm_options):
+    def start(*options, tls=None):
+        data_dir = new_data_dir()
+        return Server(program, data_dir, data_dir.parent / "server.log", [*vmm_options, *options], tls).start()
+
+    return start
+
+
+@pytest.fixture
+def start_server(new_server):
+    """For a test that needs other options, or a server that nothing else has used."""
+    servers = []
+
+    def start(*options, tls=None):
+        servers.append(new_server(*options, tls=tls))
+        return servers[-1]
+
+    yield start
+    for server in servers:
+        print(server.log.read_text()[-8000:])
+        server.remove()
+
+
+@pytest.fixture(scope="session")
+def server(new_server):
+    shared = new_server()
+    yield shared
+    shared.remove()
+
+
+@pytest.fixture
+def api(server):
+    """The shared server's API. Sandboxes that the test leaves are deleted."""
+    start = server.log.stat().st_size
+    yield server.api
+    print(server.log.read_bytes()[start:][-8000:].decode(errors="replace"))
+    server.delete_sandboxes()
+
+
+@pytest.fixture
+def sandbox(api):
+    return api.create()
