@@ -47,3 +47,8 @@ endforeach
 subdir('src')
 
 berth = executable('berth', cli_sources, dependencies: berth_core, install: true)
+
+cmocka = dependency('cmocka', required: get_option('unit_tests'), include_type: 'system')
+if cmocka.found()
+  subdir('tests/unit')
+endif

@@ -1,0 +1,17 @@
+# Each name is a program, made of test_NAME.c. They run in the project's root, by `meson test -C build [NAME]`.
+unit_tests = [
+  'text',
+]
+
+unit_support = static_library('unit', 'unit.c', dependencies: [berth_core, cmocka], build_by_default: false)
+
+foreach name : unit_tests
+  program = executable(
+    'test_' + name,
+    'test_' + name + '.c',
+    link_with: [unit_support] + (name == 'output' ? [agent_on_host] : []),
+    dependencies: [berth_core, cmocka],
+    build_by_default: false,
+  )
+  test(name, program, workdir: meson.project_source_root(), timeout: 120)
+endforeach
