@@ -116,6 +116,13 @@ static int parse(Invocation *invocation, char **words, Error *err)
     return PARSED;
 }
 
+/* An id or a key that did not reach its file is lost. A reader that has gone did not want the rest. */
+static int flush_output(Error *err)
+{
+    return (fflush(stdout) != 0 || ferror(stdout)) && errno != EPIPE ? error_system(err, "write to standard output")
+                                                                     : 0;
+}
+
 static int run(const Command *command, char **argv, char **words)
 {
     Invocation invocation = {.command = command, .argv = argv};
@@ -124,11 +131,11 @@ static int run(const Command *command, char **argv, char **words)
 
     if (status < 0) {
         log_error("%s (berth %s --help)", err.message, command->name);
-        status = EXIT_USAGE;
+        status = command->failure_status ? command->failure_status : EXIT_USAGE;
     } else if (status == WANTS_HELP) {
         print_help(command);
         status = EXIT_SUCCESS;
-    } else if ((status = command->run(&invocation, &err)) < 0) {
+    } else if ((status = command->run(&invocation, &err)) < 0 || flush_output(&err) < 0) {
         log_error("%s", err.message);
         status = command->failure_status ? command->failure_status : EXIT_FAILURE;
     }

@@ -30,7 +30,7 @@ typedef struct {
     size_t command_at; /* if not 0, the argument with this number starts a command line, and options end there */
     /* Gives the exit status, or -1. */
     int (*run)(const Invocation *invocation, Error *err);
-    int failure_status; /* for -1, if that is not to be 1 */
+    int failure_status; /* for -1 and for wrong usage, if those are not to be 1 and 2 */
 } Command;
 
 #define OPTIONS(...) ((const Option *const[]){__VA_ARGS__, NULL})
@@ -47,6 +47,8 @@ int command_main(const Command *const *commands, int argc, char **argv);
 
 /* The last value that was given, else the variable, else the fallback. Null if there is none, or if it is empty. */
 const char *option_text(const Invocation *invocation, const Option *option);
+/* On the command line, and not only as a variable. */
+bool option_is_given(const Invocation *invocation, const Option *option);
 /* Every value that was given, or else the variable. */
 void option_texts(const Invocation *invocation, const Option *option, Strings *values);
 

@@ -27,6 +27,15 @@ const char *option_text(const Invocation *invocation, const Option *option)
     return value && *value ? value : option->fallback;
 }
 
+bool option_is_given(const Invocation *invocation, const Option *option)
+{
+    for (size_t i = 0; i < invocation->given.count; i += 2) {
+        if (text_equal(invocation->given.items[i], option->name))
+            return true;
+    }
+    return false;
+}
+
 void option_texts(const Invocation *invocation, const Option *option, Strings *values)
 {
     size_t before = values->count;
@@ -78,8 +87,7 @@ int option_number(const Invocation *invocation, const Option *option, uint32_t l
                   Error *err)
 {
     AUTO(free)
-    char *text = plain_value(invocation, option),
-         *wanted = text_printf("a whole number from %u to %u", least, most);
+    char *text = plain_value(invocation, option), *wanted = text_printf("a whole number from %u to %u", least, most);
     uint64_t number;
 
     if (!text)

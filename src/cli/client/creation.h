@@ -1,0 +1,15 @@
+/* Making and deleting a sandbox, in such a way that an interrupt never leaves one that nobody knows of. */
+#pragma once
+
+#include "cli/client/arguments.h"
+#include "cli/client/client.h"
+
+extern const Option TEMPLATE_OPTION;
+
+/* The request for the template and the size that the options name. */
+json_t *creation_request(const Invocation *invocation, Error *err);
+
+/* If this fails, nothing is left. */
+int creation_run(Client *client, const json_t *request, Id *sandbox, Error *err);
+/* Deletes it in spite of an interrupt, and warns if it cannot. */
+void creation_undo(Client *client, const Id *sandbox);

@@ -1,0 +1,115 @@
+#include "cli/client/interrupt.h"
+
+#include <signal.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+enum {
+    /* A shell, sudo and timeout each pass a signal on, so that one can arrive twice. That is not insistence. */
+    ECHO_WINDOW = 500,
+};
+
+typedef struct {
+    volatile sig_atomic_t signal;
+    int fd; /* readable once it is raised */
+} Alarm;
+
+static Alarm first = {.fd = -1}, insistent = {.fd = -1};
+static const Alarm *heeded = &first;
+
+static void raise_alarm(Alarm *alarm, int signal)
+{
+    alarm->signal = signal;
+    eventfd_write(alarm->fd, 1);
+}
+
+static void on_signal(int signal)
+{
+    static int64_t first_at;
+    int saved_errno = errno;
+
+    if (!first.signal) {
+        first_at = clock_monotonic();
+        raise_alarm(&first, signal);
+    } else if (signal == SIGINT && clock_monotonic() - first_at > ECHO_WINDOW) {
+        raise_alarm(&insistent, signal);
+    }
+    errno = saved_errno;
+}
+
+int interrupts_catch(Error *err)
+{
+    static const int signals[] = {SIGINT, SIGTERM, SIGHUP, SIGQUIT};
+    /* Without SA_RESTART, so that a blocking read or write returns. */
+    struct sigaction action = {.sa_handler = on_signal}, before;
+
+    if ((first.fd = eventfd(0, EFD_CLOEXEC)) < 0 || (insistent.fd = eventfd(0, EFD_CLOEXEC)) < 0)
+        return error_system(err, "watch for signals");
+    sigfillset(&action.sa_mask);
+    FOR_EACH (signal, signals) {
+        /* What nohup or a shell has set to be ignored stays so. */
+        if (sigaction(*signal, NULL, &before) == 0 && before.sa_handler != SIG_IGN)
+            sigaction(*signal, &action, NULL);
+    }
+    return 0;
+}
+
+void interrupts_defer(bool is_deferred)
+{
+    heeded = is_deferred ? &insistent : &first;
+}
+
+int interrupt_signal(void)
+{
+    return first.signal;
+}
+
+int interrupt_status(int status)
+{
+    return first.signal ? EXIT_SIGNAL_BASE + first.signal : status;
+}
+
+Wait interruptible(int64_t duration)
+{
+    return wait_or_cancel(duration == NO_DEADLINE ? WAIT_FOREVER : wait_for(duration), heeded->fd);
+}
+
+int interrupt_check(Error *err)
+{
+    return heeded->signal ? error_errnum(err, EINTR, "stopped") : 0;
+}
+
+static int wait_until_ready(int fd, short events, Error *err)
+{
+    int result = wait_fd(fd, events, interruptible(NO_DEADLINE), err);
+
+    return interrupt_check(err) < 0 ? -1 : result;
+}
+
+ssize_t interruptible_read(int fd, void *data, size_t size, Error *err)
+{
+    while (wait_until_ready(fd, POLLIN, err) == 0) {
+        ssize_t length = read(fd, data, size);
+
+        if (length >= 0)
+            return length;
+        if (errno != EINTR && errno != EAGAIN)
+            return error_system(err, "read");
+    }
+    return -1;
+}
+
+int interruptible_write(int fd, Bytes bytes, Error *err)
+{
+    for (size_t done = 0; done < bytes.size;) {
+        if (wait_until_ready(fd, POLLOUT, err) < 0)
+            return -1;
+
+        ssize_t length = write(fd, (const char *)bytes.data + done, bytes.size - done);
+
+        if (length < 0 && errno != EINTR && errno != EAGAIN)
+            return error_system(err, "write");
+        done += (size_t)MAX(length, 0);
+    }
+    return 0;
+}
