@@ -72,13 +72,22 @@ static bool parse_fraction(const char **text, int64_t whole, int64_t *share)
     return digits > 0;
 }
 
+/* strptime takes any day up to 31, and timegm would carry it into the next month. */
+static bool day_exists(const struct tm *parts)
+{
+    struct tm date = {.tm_year = parts->tm_year, .tm_mon = parts->tm_mon, .tm_mday = parts->tm_mday};
+
+    timegm(&date);
+    return date.tm_mday == parts->tm_mday;
+}
+
 bool time_parse(const char *text, int64_t *wall)
 {
     struct tm parts = {0}, zone = {0};
     int64_t fraction, offset = 0;
     const char *rest = strptime(text, "%Y-%m-%dT%H:%M:%S", &parts);
 
-    if (!rest || !parse_fraction(&rest, SECONDS(1), &fraction))
+    if (!rest || !day_exists(&parts) || !parse_fraction(&rest, SECONDS(1), &fraction))
         return false;
     if (*rest == '+' || *rest == '-') {
         if (!text_equal(strptime(rest + 1, "%H:%M", &zone), ""))

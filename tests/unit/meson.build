@@ -1,6 +1,16 @@
 # Each name is a program, made of test_NAME.c. They run in the project's root, by `meson test -C build [NAME]`.
 unit_tests = [
+  'clock',
+  'digest',
+  'file',
+  'frame',
+  'json',
+  'message',
+  'output',
+  'store',
   'text',
+  'url',
+  'websocket',
 ]
 
 unit_support = static_library('unit', 'unit.c', dependencies: [berth_core, cmocka], build_by_default: false)

@@ -1,5 +1,6 @@
 #include "unit.h"
 
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include "base/file.h"
@@ -23,4 +24,13 @@ int scratch_leave(void **state __attribute__((unused)))
     Error err;
 
     return fchdir(directory) < 0 ? -1 : tree_remove(AT_FDCWD, scratch, &err);
+}
+
+int input_of(Bytes bytes)
+{
+    int fd = memfd_create("input", MFD_CLOEXEC);
+    Error err;
+
+    assert_succeeds(file_write_at(fd, bytes, 0, &err));
+    return fd;
 }

@@ -40,3 +40,6 @@
 
 int scratch_enter(void **state);
 int scratch_leave(void **state);
+
+/* A descriptor that gives these bytes and then ends. */
+int input_of(Bytes bytes);
