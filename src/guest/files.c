@@ -1,7 +1,9 @@
 #include "guest/files.h"
 
 #include <inttypes.h>
+#include <linux/openat2.h>
 #include <stdio.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "base/file.h"
@@ -18,6 +20,23 @@ typedef struct {
 char *path_join(const char *directory, const char *name)
 {
     return text_printf("%s/%s", text_equal(directory, "/") ? "" : directory, name);
+}
+
+char *path_parent(const char *path)
+{
+    return text_printf("%.*s", (int)MAX(strrchr(path, '/') - path, 1), path);
+}
+
+/* Device numbers cannot tell: an overlay gives the files of each layer their own. */
+bool path_is_plain_file(const char *path)
+{
+    struct open_how how = {.flags = O_PATH | O_NOFOLLOW | O_CLOEXEC, .resolve = RESOLVE_NO_XDEV};
+    AUTO(free) char *parent = path_parent(path);
+    AUTO_FD int directory = open(parent, O_PATH | O_CLOEXEC);
+    AUTO_FD int fd = (int)syscall(SYS_openat2, directory, strrchr(path, '/') + 1, &how, sizeof how);
+    struct stat status;
+
+    return fd >= 0 && fstat(fd, &status) == 0 && S_ISREG(status.st_mode);
 }
 
 void entry_describe(const char *path, const struct stat *status, Frame *frame)

@@ -4,7 +4,6 @@
 #include <sys/eventfd.h>
 #include <sys/signalfd.h>
 #include <sys/wait.h>
-#include <termios.h>
 #include <unistd.h>
 
 #include "base/file.h"
@@ -37,6 +36,7 @@ struct Process {
     Output *output;
     Streams streams;
     uint64_t input_offset;
+    bool is_in_line; /* the input so far does not end in a line break */
     int64_t deadline;
 
     int reaped_fd; /* tells the pump */
@@ -370,6 +370,8 @@ static int try_to_write_input(Process *process, uint64_t offset, Bytes bytes, in
             return 1;
         }
         process->input_offset += length < 0 ? bytes.size - done : (size_t)length;
+        if (length > 0)
+            process->is_in_line = !strchr("\r\n", ((const char *)bytes.data)[done + (size_t)length - 1]);
     }
     return 0;
 }
@@ -391,13 +393,12 @@ int process_write_input(Process *process, uint64_t offset, Bytes bytes, Wait wai
 void process_close_input(Process *process)
 {
     LOCK(&table.lock);
-    struct termios modes;
-    Error full;
 
-    if (!process->streams.is_terminal)
+    if (process->streams.is_terminal)
+        terminal_end_input(process->streams.input, process->is_in_line);
+    else
         fd_close(&process->streams.input);
-    else if (tcgetattr(process->streams.input, &modes) == 0)
-        io_write(process->streams.input, (Bytes){&modes.c_cc[VEOF], 1}, wait_for(0), &full);
+    process->is_in_line = false;
 }
 
 /* Reaps one child, and is false if there was none. */

@@ -4,6 +4,7 @@
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <termios.h>
 #include <unistd.h>
 
 #include "base/file.h"
@@ -86,6 +87,20 @@ int terminal_resize(int terminal, const Frame *request, Error *err)
                            .ws_row = (unsigned short)frame_number(request, FIELD_ROWS)};
 
     return ioctl(terminal, TIOCSWINSZ, &size) < 0 ? error_system(err, "resize the terminal") : 0;
+}
+
+/* In the middle of a line, the first end-of-file character only hands that line over. */
+void terminal_end_input(int terminal, bool is_in_line)
+{
+    struct termios modes;
+    Error full;
+
+    if (tcgetattr(terminal, &modes) < 0)
+        return;
+
+    const cc_t ends[] = {modes.c_cc[VEOF], modes.c_cc[VEOF]};
+
+    io_write(terminal, (Bytes){ends, is_in_line && modes.c_lflag & ICANON ? 2 : 1}, wait_for(0), &full);
 }
 
 static int open_terminal(Launch *launch, const Frame *request, Error *err)

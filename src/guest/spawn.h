@@ -30,3 +30,4 @@ pid_t launch_start(const Launch *launch, int cgroup, Error *err);
 
 void streams_close(Streams *streams);
 int terminal_resize(int terminal, const Frame *request, Error *err);
+void terminal_end_input(int terminal, bool is_in_line);

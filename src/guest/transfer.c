@@ -1,6 +1,5 @@
 #include "guest/transfer.h"
 
-#include <libgen.h>
 #include <stdio.h>
 #include <sys/xattr.h>
 #include <unistd.h>
@@ -87,28 +86,35 @@ static int drop_contents(Request *request, Error *err)
     return receive_contents(request, -1, &(uint64_t){0}, err);
 }
 
+/* The name of the file that a symbolic link leads to. A link in /proc can lead to a file that has none here. */
+static char *follow_link(const char *path)
+{
+    AUTO(free) char *target = realpath(path, NULL);
+    struct stat reached, named;
+    bool is_same = target && stat(path, &reached) == 0 && lstat(target, &named) == 0 &&
+                   reached.st_dev == named.st_dev && reached.st_ino == named.st_ino;
+
+    return text_duplicate(is_same ? target : path);
+}
+
 /*
  * An unnamed file that can take the path's place once it is whole, so that a failed upload loses nothing. There is none
  * where the swap would lose something itself: another name for the file, its owner or its extended attributes.
  */
-static int open_draft(const char *path, const Account *account)
+static int open_draft(const char *path)
 {
-    AUTO(free) char *copy = text_duplicate(path);
+    AUTO(free) char *parent = path_parent(path);
     struct stat old;
     bool exists = lstat(path, &old) == 0;
 
-    if (exists && (!S_ISREG(old.st_mode) || old.st_nlink != 1 || old.st_uid != account->uid ||
-                   !(old.st_mode & S_IWUSR) || llistxattr(path, NULL, 0) > 0))
+    if (exists ? !path_is_plain_file(path) || old.st_nlink != 1 || faccessat(AT_FDCWD, path, W_OK, AT_EACCESS) < 0 ||
+                     llistxattr(path, NULL, 0) > 0
+               : errno != ENOENT)
         return -1;
 
-    AUTO_FD int fd = open(dirname(copy), O_TMPFILE | O_WRONLY | O_CLOEXEC, 0644);
-    struct stat draft;
+    AUTO_FD int fd = open(parent, O_TMPFILE | O_WRONLY | O_CLOEXEC, 0644);
 
-    if (fd < 0 || !exists)
-        return fd_take(&fd);
-    /* A file that is mounted from elsewhere cannot be renamed over. */
-    if (fstat(fd, &draft) < 0 || draft.st_dev != old.st_dev || fchown(fd, (uid_t)-1, old.st_gid) < 0 ||
-        fchmod(fd, old.st_mode & 0777) < 0)
+    if (fd >= 0 && exists && (fchown(fd, old.st_uid, old.st_gid) < 0 || fchmod(fd, old.st_mode & 0777) < 0))
         return -1;
     return fd_take(&fd);
 }
@@ -120,8 +126,8 @@ static int publish_draft(int fd, const char *path, Error *err)
     if (errno != EEXIST)
         return error_system(err, "create %s", path);
 
-    AUTO(free) char *copy = text_duplicate(path);
-    AUTO(free) char *draft = path_join(dirname(copy), id_generate(DRAFT_PREFIX).text);
+    AUTO(free) char *parent = path_parent(path);
+    AUTO(free) char *draft = path_join(parent, id_generate(DRAFT_PREFIX).text);
 
     if (linkat(fd, "", AT_FDCWD, draft, AT_EMPTY_PATH) == 0 && rename(draft, path) == 0)
         return 0;
@@ -142,7 +148,8 @@ static int write_file(Request *request, Error *err)
     if (!path || (frame_number(frame, FIELD_PARENTS) && directory_make_parents(AT_FDCWD, path, 0755, err) < 0))
         return -1;
 
-    AUTO_FD int fd = append ? -1 : open_draft(path, &account);
+    AUTO(free) char *target = follow_link(path);
+    AUTO_FD int fd = append ? -1 : open_draft(target);
     bool is_draft = fd >= 0;
 
     if (!is_draft && (fd = open_regular(path, O_WRONLY | O_CREAT | (append ? O_APPEND : O_TRUNC), &before, err)) < 0)
@@ -156,7 +163,7 @@ static int write_file(Request *request, Error *err)
     if (frame_has(frame, FIELD_MODE) && fchmod(fd, (mode_t)frame_number(frame, FIELD_MODE)) < 0)
         return error_system(err, "set the mode of %s", path);
     frame_put_number(&request->reply, FIELD_SIZE, size);
-    return is_draft ? publish_draft(fd, path, err) : 0;
+    return is_draft ? publish_draft(fd, target, err) : 0;
 }
 
 int handle_write(Request *request, Error *err)

@@ -146,6 +146,13 @@ static Change change_of(const Watcher *watcher, const struct inotify_event *even
     return event->mask & IN_ATTRIB ? CHANGE_ATTRIBUTES : CHANGE_MODIFIED;
 }
 
+/* The kernel calls a file that has no name yet, such as an upload, by its inode number. */
+static bool is_unnamed(const struct inotify_event *event, const char *path)
+{
+    return event->mask & IN_ATTRIB && event->len > 0 && event->name[0] == '#' &&
+           text_consists_of(event->name + 1, TEXT_DIGITS) && lstat(path, &(struct stat){0}) < 0;
+}
+
 static void handle_event(Watcher *watcher, const struct inotify_event *event)
 {
     const Watch *watch = find_watch(watcher, event->wd);
@@ -167,7 +174,7 @@ static void handle_event(Watcher *watcher, const struct inotify_event *event)
 
     AUTO(free) char *path = event->len ? path_join(watch->path, event->name) : text_duplicate(watch->path);
 
-    if (is_skipped(watcher, path))
+    if (is_skipped(watcher, path) || is_unnamed(event, path))
         return;
     report(watcher, path, change_of(watcher, event));
     if (!(event->mask & IN_ISDIR) || !watcher->options.recursive)
@@ -195,24 +202,41 @@ void watcher_drain(Watcher *watcher)
     }
 }
 
-static void encode_change(void *frames, const char *path, Change change)
+typedef struct {
+    Buffer *frames;
+    const char *only_file; /* or null */
+} Subscription;
+
+static bool is_another_file(void *subscription, const char *path)
+{
+    const char *only_file = ((const Subscription *)subscription)->only_file;
+
+    return only_file && !text_equal(path, only_file);
+}
+
+static void encode_change(void *subscription, const char *path, Change change)
 {
     AUTO_FRAME Frame frame = {.type = path ? FRAME_ITEM : FRAME_GAP};
 
     frame_put_text(&frame, FIELD_PATH, path);
     frame_put_number(&frame, FIELD_CHANGE, change);
-    frame_encode(&frame, frames);
+    frame_encode(&frame, ((Subscription *)subscription)->frames);
 }
 
+/* A file is watched through its directory, since uploads and editors put another file in its place. */
 int handle_watch(Request *request, Error *err)
 {
     AUTO_BUFFER Buffer frames = {0};
-    WatchOptions options = {encode_change, NULL, &frames, frame_number(&request->frame, FIELD_RECURSIVE)};
     Account account;
     AUTO(free) char *path = account_enter(request, &account, err);
+    AUTO(free) char *parent = path && path_is_plain_file(path) ? path_parent(path) : NULL;
+    Subscription subscription = {&frames, parent ? path : NULL};
+    WatchOptions options = {encode_change, is_another_file, &subscription,
+                            frame_number(&request->frame, FIELD_RECURSIVE)};
     AUTO(watcher_free) Watcher *watcher = path ? watcher_create(options, err) : NULL;
 
-    if (!watcher || watcher_add(watcher, path, err) < 0 || request_send(request, &request->reply, err) < 0)
+    if (!watcher || watcher_add(watcher, parent ? parent : path, err) < 0 ||
+        request_send(request, &request->reply, err) < 0)
         return -1;
     while (wait_fd(watcher->fd, POLLIN, request_wait(request), err) == 0) {
         watcher_drain(watcher);
