@@ -146,6 +146,12 @@ static int finish_head(HttpReader *reader, Error *err)
     head->keep_alive = llhttp_should_keep_alive(parser);
     head->content_length = parser->flags & F_CONTENT_LENGTH ? (int64_t)MIN(parser->content_length, INT64_MAX) : -1;
 
+    const char *coding = http_header(head, "Transfer-Encoding");
+
+    /* llhttp takes off the chunks, and would hand on what another coding made as if it were the body. */
+    if (coding && strcasecmp(coding, "chunked") != 0)
+        return error_set(err, ERROR_PROTOCOL, "the only Transfer-Encoding spoken here is chunked");
+
     /* One step without input ends a message that has no body. */
     llhttp_errno_t result = llhttp_execute(&reader->parser, reader->input, 0);
 
