@@ -3,10 +3,12 @@
 import shutil
 import socket
 import tempfile
+import uuid
 from pathlib import Path
 
 import pytest
 
+from support.api import Sandbox
 from support.server import Server, copy_installation
 
 
@@ -83,15 +85,38 @@ def server(new_server):
     shared.remove()
 
 
+@pytest.fixture(scope="module")
+def module_sandbox(server):
+    sandbox = server.api.create()
+    yield sandbox
+    sandbox.delete()
+
+
 @pytest.fixture
 def api(server):
     """The shared server's API. Sandboxes that the test leaves are deleted."""
     start = server.log.stat().st_size
+    before = server.api.sandbox_ids()
     yield server.api
     print(server.log.read_bytes()[start:][-8000:].decode(errors="replace"))
-    server.delete_sandboxes()
+    for sandbox_id in server.api.sandbox_ids() - before:
+        Sandbox(server.api, sandbox_id).delete()
 
 
 @pytest.fixture
 def sandbox(api):
     return api.create()
+
+
+@pytest.fixture
+def shared(module_sandbox, api):
+    """One sandbox for all the tests of a file that do it no harm."""
+    return module_sandbox
+
+
+@pytest.fixture
+def directory(shared):
+    """An empty directory of the user's in the shared sandbox."""
+    path = f"/home/user/{uuid.uuid4().hex}"
+    shared.files("mkdir", path=path)
+    return path

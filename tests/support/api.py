@@ -19,6 +19,14 @@ class Response:
     def json(self):
         return json.loads(self.body)
 
+    def refusal(self, status, saying="", **details):
+        """The error of a request that must have failed in this way. The data plane's errors are unwrapped."""
+        assert self.status == status, (self.status, self.body[:2000])
+        error = self.json().get("error", self.json())
+        assert saying in error["message"], error
+        assert details.items() <= {d["key"]: d["value"] for d in error.get("details", [])}.items(), error
+        return error
+
 
 @dataclass
 class Result:
@@ -49,6 +57,20 @@ def read_events(response):
     for line in response:
         if line.startswith(b"data:"):
             yield json.loads(line[5:])
+
+
+def read_until(frames, text):
+    """Takes frames until the standard output holds the text, and gives those."""
+    result = Result([])
+    for frame in frames:
+        result.frames.append(frame)
+        if frame["type"] == "stdout" and text in result.stdout:
+            return result
+    raise AssertionError(f"the stream ended without {text}: {result.stdout} {result.stderr} {result.frames[-3:]}")
+
+
+def bearer(session):
+    return {"Authorization": f"Bearer {session['attach']['token']}"}
 
 
 class Api:
@@ -107,10 +129,13 @@ class Api:
             items += page["data"]
         return items
 
+    def sandbox_ids(self):
+        return {sandbox["id"] for sandbox in self.list_all("/v1/sandboxes")}
+
     @contextlib.contextmanager
     def attach(self, session, last_event_id=None):
         """The frames of a command or a session, as they come."""
-        headers = {"Authorization": f"Bearer {session['attach']['token']}", "Last-Event-ID": last_event_id}
+        headers = {**bearer(session), "Last-Event-ID": last_event_id}
         with self.open("GET", session["attach"]["events_url"], headers=headers) as response:
             assert response.status == 200, response.read()
             yield read_events(response)
@@ -150,6 +175,13 @@ class Sandbox:
         result = self.run("sh", "-c", script, **fields)
         assert result.exit["exit_code"] == 0, (script, result.exit, result.stdout[-2000:], result.stderr[-2000:])
         return result.stdout.decode().strip()
+
+    def post(self, route, headers=None, **fields):
+        """The response, whatever its status, of a route below the sandbox."""
+        return self.api.request("POST", f"{self.path}/{route}", fields, headers)
+
+    def files(self, verb, **fields):
+        return self.api.call("POST", f"{self.path}/files:{verb}", fields)
 
     def file_url(self, path, **query):
         return f"{self.path}/files?{urllib.parse.urlencode({'path': path, **query})}"
