@@ -3,6 +3,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "base/log.h"
 #include "base/text.h"
 #include "cli/client/interrupt.h"
 #include "cli/listing.h"
@@ -11,6 +12,7 @@ enum {
     CONNECT_TIMEOUT = 10 * 1000,
     RESPONSE_TIMEOUT = 6 * 60 * 1000, /* longer than the server gives a guest to walk a tree */
     RESPONSE_MAX = 64 * 1024 * 1024,
+    STRANGER_PATIENCE = 2 * 1000, /* with something that took a connection, and has never answered */
     ABSENCE_PATIENCE = 60 * 1000,
     REFUSAL_PATIENCE = 15 * 1000,
     RETRY_PAUSE_MIN = 20,
@@ -116,14 +118,16 @@ bool client_retry(Client *client, Retry *retry, Error *err)
     Error cancelled;
 
     disconnect(client);
-    if (is_absent ? !client->has_answered : err->kind != ERROR_BUSY)
+    if (!is_absent && err->kind != ERROR_BUSY)
         return false;
     retry->since = retry->since ? retry->since : clock_monotonic();
-    retry->pause = MIN(MAX(2 * retry->pause, RETRY_PAUSE_MIN), RETRY_PAUSE_MAX);
-    if (clock_monotonic() - retry->since > (is_absent ? ABSENCE_PATIENCE : REFUSAL_PATIENCE)) {
-        client->has_answered = !is_absent;
+    if (clock_monotonic() - retry->since >= (is_absent ? client->patience : REFUSAL_PATIENCE)) {
+        client->patience = is_absent ? 0 : client->patience;
         return false;
     }
+    if (interrupt_signal() && retry->pause < RETRY_PAUSE_MAX && 2 * retry->pause >= RETRY_PAUSE_MAX)
+        log_info("waiting for the server in order to clean up; Ctrl-C gives up");
+    retry->pause = MIN(MAX(2 * retry->pause, RETRY_PAUSE_MIN), RETRY_PAUSE_MAX);
     return wait_pause(retry->pause, interruptible(NO_DEADLINE), &cancelled) == 0;
 }
 
@@ -131,7 +135,9 @@ HttpClient *client_connect(Client *client, Error *err)
 {
     HttpClient *connection = http_client_connect(&client->origin, client->tls, interruptible(CONNECT_TIMEOUT), err);
 
-    if (!connection)
+    if (connection)
+        client->patience = MAX(client->patience, STRANGER_PATIENCE);
+    else
         client_lost(client, err);
     return connection;
 }
@@ -166,7 +172,7 @@ int client_receive_head(Client *client, Error *err)
 
     if (http_read_head(reader, interruptible(RESPONSE_TIMEOUT), err) < 0)
         return client_lost(client, err);
-    client->has_answered = true;
+    client->patience = ABSENCE_PATIENCE;
     return reader->head.status / 100 == 2 ? 0 : client_refused(client, client->connection, err);
 }
 

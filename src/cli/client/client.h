@@ -15,7 +15,7 @@ typedef struct {
     Origin origin;
     SSL_CTX *tls;
     HttpClient *connection; /* kept from one call to the next, or null */
-    bool has_answered;      /* only a server that was there is worth waiting for */
+    int64_t patience;       /* how long to wait for the server to come back: the more we have seen of it, the longer */
 } Client;
 
 #define AUTO_CLIENT __attribute__((cleanup(client_free)))

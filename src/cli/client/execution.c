@@ -18,7 +18,7 @@ enum {
     ATTACH_TIMEOUT = 2 * 60 * 1000,
     SILENCE_MAX = 2 * 60 * 1000, /* the server pings much more often */
     SEND_TIMEOUT = 20 * 1000,
-    GRACE = 2 * 1000, /* for an interrupted command to end by itself */
+    STEADY_TIME = 5 * 1000, /* a connection that lasted this long, or carried data, renews our patience */
     EXIT_STATUS_MAX = 255,
 };
 
@@ -46,8 +46,9 @@ typedef struct {
     InputState input_state;
     Buffer input;
     int64_t input_offset; /* of that piece */
+    bool input_was_refused;
 
-    int64_t give_up_at; /* once an interrupt has been passed on */
+    bool has_passed_interrupt;
     json_t *ending;
 } Execution;
 
@@ -107,7 +108,6 @@ static int on_started(Execution *execution, json_t *frame, Error *err)
     /* After a rollback the process has had less than we sent. */
     execution->input_offset = MIN(execution->input_offset, json_get_number(frame, "input_offset"));
     execution->has_started = true;
-    execution->retry = (Retry){0};
     if (execution->is_terminal && send_frame(execution, "resize", terminal_size(), err) < 0)
         return -1;
     return send_unacknowledged_input(execution, err);
@@ -141,6 +141,7 @@ static int on_acknowledgement(Execution *execution, json_t *frame, Error *err)
     (void)frame, (void)err;
     execution->input_offset += (int64_t)execution->input.size;
     execution->input.size = 0;
+    execution->input_was_refused = false;
     execution->input_state = execution->input_state == INPUT_SENDING ? INPUT_OPEN : INPUT_CLOSED;
     return 0;
 }
@@ -163,14 +164,22 @@ static int on_exited(Execution *execution, json_t *frame, Error *err)
     return 0;
 }
 
-/* A command that went on without part of its input would seem to have succeeded. */
+/*
+ * Input is refused after a rollback, and a new connection learns the right offset. A second refusal is the end, since a
+ * command that went on without part of its input would seem to have succeeded.
+ */
 static int on_error(Execution *execution, json_t *frame, Error *err)
 {
+    bool is_second = execution->input_was_refused;
+
     error_from_json(frame, &execution->complaint);
+    if (execution->complaint.kind == ERROR_BUSY)
+        execution->complaint.kind = ERROR_UNAVAILABLE;
     if (!text_equal(json_get_text(frame, "code"), "input_not_supported"))
         return 0;
-    *err = execution->complaint;
-    return error_wrap(err, "pass on standard input");
+    execution->input_was_refused = true;
+    return error_set(err, is_second ? ERROR_INVALID : ERROR_UNAVAILABLE, "pass on standard input: %s",
+                     execution->complaint.message);
 }
 
 static int on_closed(Execution *execution, json_t *frame, Error *err)
@@ -223,36 +232,30 @@ static int send_signal(Execution *execution, int signal, Error *err)
                                       execution->sandbox.text, execution->process.text));
 }
 
-static int heed_interrupt(Execution *execution, Error *err)
-{
-    if (interrupt_signal() && execution->give_up_at == NO_DEADLINE) {
-        interrupts_defer(true);
-        /* If it has ended already, the stream is about to say so. */
-        send_signal(execution, interrupt_signal(), err);
-        execution->give_up_at = clock_monotonic() + GRACE;
-    }
-    return clock_monotonic() >= execution->give_up_at ? error_errnum(err, EINTR, "stopped") : interrupt_check(err);
-}
-
-/* One wait, and what it brought. Input waits for the process to have started. */
+/* One wait, and what it brought. What we have for the process waits until it has started. */
 static int step(Execution *execution, const Terminal *terminal, Error *err)
 {
     enum {
         SERVER,
         INPUT,
-        RESIZE
+        RESIZE,
+        INTERRUPT
     };
     bool has_frame = http_reader_has_input(execution->socket->reader);
     struct pollfd fds[] = {
         [SERVER] = {execution->socket->reader->stream->fd, POLLIN, 0},
         [INPUT] = {execution->input_state == INPUT_OPEN && execution->has_started ? STDIN_FILENO : -1, POLLIN, 0},
         [RESIZE] = {terminal->resizes, POLLIN, 0},
+        [INTERRUPT] = {execution->has_started && !execution->has_passed_interrupt ? interrupt_fd() : -1, POLLIN, 0},
     };
-    Wait wait = interruptible(has_frame ? 0 : SILENCE_MAX);
 
-    wait.deadline = MIN(wait.deadline, execution->give_up_at);
-    if (wait_any(fds, ARRAY_LEN(fds), wait, err) < 0 && !has_frame)
-        return interrupt_signal() ? 0 : client_lost(execution->client, err);
+    if (wait_any(fds, ARRAY_LEN(fds), interruptible(has_frame ? 0 : SILENCE_MAX), err) < 0 && !has_frame)
+        return client_lost(execution->client, err);
+    if (fds[INTERRUPT].revents) {
+        execution->has_passed_interrupt = true;
+        /* If this fails, the process has ended, or is killed when its grace has. */
+        send_signal(execution, interrupt_signal(), err);
+    }
     if (fds[INPUT].revents && read_input(execution, err) < 0)
         return -1;
     if (fds[RESIZE].revents) {
@@ -273,7 +276,7 @@ static int converse(Execution *execution, Error *err)
     execution->has_started = false;
     error_set(&execution->complaint, ERROR_UNAVAILABLE, "the server closed the stream");
     while (!execution->ending) {
-        if (heed_interrupt(execution, err) < 0 || step(execution, &terminal, err) < 0)
+        if (interrupt_check(err) < 0 || step(execution, &terminal, err) < 0)
             return -1;
     }
     return 0;
@@ -301,9 +304,12 @@ static int attach(Execution *execution, const json_t *session, Error *err)
         return status < 0 ? client_lost(execution->client, err) : client_refused(execution->client, connection, err);
     execution->socket = &socket;
 
+    int64_t began_at = clock_monotonic(), position = execution->cursor + execution->input_offset;
     int result = converse(execution, err);
 
     execution->socket = NULL;
+    if (clock_monotonic() - began_at > STEADY_TIME || execution->cursor + execution->input_offset > position)
+        execution->retry = (Retry){0};
     return result;
 }
 
@@ -346,7 +352,7 @@ static int abandon(Execution *execution, const Error *why)
 {
     Error unheard;
 
-    interrupts_defer(true);
+    interrupts_heed(HEED_IF_REPEATED);
     send_signal(execution, SIGKILL, &unheard);
     return why->kind == ERROR_INTERNAL && why->errnum == EPIPE ? EXIT_SIGNAL_BASE + SIGPIPE : -1;
 }
@@ -358,16 +364,20 @@ int execute(Client *client, const Id *sandbox, const json_t *spec, Error *err)
         .sandbox = *sandbox,
         .is_terminal = json_object_get(spec, "size") != NULL,
         .input_state = json_is_true(json_object_get(spec, "stdin")) ? INPUT_OPEN : INPUT_CLOSED,
-        .give_up_at = NO_DEADLINE,
     };
     AUTO(json_decref)
     json_t *session = client_call(client, "POST", spec, err, "/v1/sandboxes/%s/%s-sessions", sandbox->text,
                                   execution.is_terminal ? "terminal" : "process");
 
     if (!session || answer_id(session, "id", &execution.session, err) < 0 ||
-        answer_id(session, "process_id", &execution.process, err) < 0)
+        answer_id(session, "process_id", &execution.process, err) < 0 || interrupt_check(err) < 0)
         return -1;
     /* In the background, a read from the terminal is to fail and not to stop us. */
     signal(SIGTTIN, SIG_IGN);
-    return follow(&execution, session, err) < 0 ? abandon(&execution, err) : report_ending(&execution, err);
+    interrupts_heed(HEED_AFTER_GRACE);
+
+    int status = follow(&execution, session, err) < 0 ? abandon(&execution, err) : report_ending(&execution, err);
+
+    interrupts_heed(HEED_AT_ONCE);
+    return status;
 }

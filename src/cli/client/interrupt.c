@@ -7,20 +7,17 @@
 enum {
     /* A shell, sudo and timeout each pass a signal on, so that one can arrive twice. That is not insistence. */
     ECHO_WINDOW = 500,
+    GRACE_SECONDS = 2,
 };
 
-typedef struct {
-    volatile sig_atomic_t signal;
-    int fd; /* readable once it is raised */
-} Alarm;
+static volatile sig_atomic_t first_signal, levels_reached;
+static int level_fds[HEED_LEVELS] = {-1, -1, -1}; /* each is readable once its level is reached */
+static Heed heeded;
 
-static Alarm first = {.fd = -1}, insistent = {.fd = -1};
-static const Alarm *heeded = &first;
-
-static void raise_alarm(Alarm *alarm, int signal)
+static void reach(Heed level)
 {
-    alarm->signal = signal;
-    eventfd_write(alarm->fd, 1);
+    while (levels_reached <= (int)level)
+        eventfd_write(level_fds[levels_reached++], 1);
 }
 
 static void on_signal(int signal)
@@ -28,11 +25,15 @@ static void on_signal(int signal)
     static int64_t first_at;
     int saved_errno = errno;
 
-    if (!first.signal) {
+    if (!first_signal) {
+        first_signal = signal;
         first_at = clock_monotonic();
-        raise_alarm(&first, signal);
+        reach(HEED_AT_ONCE);
+        alarm(GRACE_SECONDS);
+    } else if (signal == SIGALRM) {
+        reach(HEED_AFTER_GRACE);
     } else if (signal == SIGINT && clock_monotonic() - first_at > ECHO_WINDOW) {
-        raise_alarm(&insistent, signal);
+        reach(HEED_IF_REPEATED);
     }
     errno = saved_errno;
 }
@@ -43,9 +44,12 @@ int interrupts_catch(Error *err)
     /* Without SA_RESTART, so that a blocking read or write returns. */
     struct sigaction action = {.sa_handler = on_signal}, before;
 
-    if ((first.fd = eventfd(0, EFD_CLOEXEC)) < 0 || (insistent.fd = eventfd(0, EFD_CLOEXEC)) < 0)
-        return error_system(err, "watch for signals");
+    FOR_EACH (fd, level_fds) {
+        if ((*fd = eventfd(0, EFD_CLOEXEC)) < 0)
+            return error_system(err, "watch for signals");
+    }
     sigfillset(&action.sa_mask);
+    sigaction(SIGALRM, &action, NULL);
     FOR_EACH (signal, signals) {
         /* What nohup or a shell has set to be ignored stays so. */
         if (sigaction(*signal, NULL, &before) == 0 && before.sa_handler != SIG_IGN)
@@ -54,29 +58,34 @@ int interrupts_catch(Error *err)
     return 0;
 }
 
-void interrupts_defer(bool is_deferred)
+void interrupts_heed(Heed level)
 {
-    heeded = is_deferred ? &insistent : &first;
+    heeded = level;
+}
+
+int interrupt_fd(void)
+{
+    return level_fds[HEED_AT_ONCE];
 }
 
 int interrupt_signal(void)
 {
-    return first.signal;
+    return first_signal;
 }
 
 int interrupt_status(int status)
 {
-    return first.signal ? EXIT_SIGNAL_BASE + first.signal : status;
+    return first_signal ? EXIT_SIGNAL_BASE + first_signal : status;
 }
 
 Wait interruptible(int64_t duration)
 {
-    return wait_or_cancel(duration == NO_DEADLINE ? WAIT_FOREVER : wait_for(duration), heeded->fd);
+    return wait_or_cancel(duration == NO_DEADLINE ? WAIT_FOREVER : wait_for(duration), level_fds[heeded]);
 }
 
 int interrupt_check(Error *err)
 {
-    return heeded->signal ? error_errnum(err, EINTR, "stopped") : 0;
+    return levels_reached > (int)heeded ? error_errnum(err, EINTR, "stopped") : 0;
 }
 
 static int wait_until_ready(int fd, short events, Error *err)

@@ -12,11 +12,20 @@ enum {
 
 int interrupts_catch(Error *err);
 
-/* While they are deferred, only an insistent user cancels a wait: one who presses Ctrl-C again. */
-void interrupts_defer(bool is_deferred);
+/* When a signal starts to cancel waits. A user who presses Ctrl-C again is always heeded. */
+typedef enum {
+    HEED_AT_ONCE,
+    HEED_AFTER_GRACE, /* which is for the command in the sandbox to end by itself */
+    HEED_IF_REPEATED, /* while cleaning up */
+    HEED_LEVELS,
+} Heed;
+
+void interrupts_heed(Heed level);
 
 /* The first that came, or 0. */
 int interrupt_signal(void);
+/* Readable once one has come. */
+int interrupt_fd(void);
 /* A shell's status for that signal if there was one, and otherwise `status`. */
 int interrupt_status(int status);
 

@@ -58,7 +58,7 @@ static int run_again_as_root(const Invocation *invocation, const Strings *variab
     AUTO(free) char *program = own_program(err);
     AUTO_STRINGS Strings argv = {0};
 
-    if (!program)
+    if (!program || interrupt_check(err) < 0)
         return -1;
     strings_add(&argv, "sudo");
     add_preserved_variables(&argv, variables);
@@ -253,7 +253,7 @@ void private_server_leave(PrivateServer *own)
 {
     Error err;
 
-    interrupts_defer(true);
+    interrupts_heed(HEED_IF_REPEATED);
     if (own->is_used && wait_if_last(own, &err) < 0)
         log_warning("the private server has not stopped yet");
     fd_close(&own->turn_lock);
