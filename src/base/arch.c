@@ -22,6 +22,7 @@ const Arch ARCH = {
     .firecracker_sha256 = "382a02a869e4d6d5cb14c40577f9545e8458021ea8b0b2d3fc10ec14d9c242e6",
     .cpu_identity = (const char *const[]){"vendor_id", "cpu family", "model", NULL},
     .cpu_features = "flags",
+    .virtualization_features = (const char *const[]){"vmx", "svm", NULL},
 };
 
 static uint64_t read_timer(void)

@@ -13,6 +13,7 @@ typedef struct {
     const char *kernel_arguments;
     const char *firecracker_sha256;
     const char *const *cpu_identity, *cpu_features; /* keys in /proc/cpuinfo */
+    const char *const *virtualization_features;     /* any of them lets KVM use the processor */
 } Arch;
 
 extern const Arch ARCH;

@@ -1,7 +1,9 @@
 #include "cli/choice.h"
 
+#include <sys/stat.h>
 #include <sys/utsname.h>
 
+#include "base/arch.h"
 #include "base/file.h"
 #include "base/host.h"
 #include "base/log.h"
@@ -14,9 +16,11 @@
 #define FILE_FINDINGS "vmm.json"
 
 enum {
-    /* A guest on KVM boots in about a second, so one that takes this long is given up for the next choice. */
-    BOOT_TIMEOUT_WITH_FALLBACK = 20 * 1000,
+    /* A busy or nested host must not be taken for one where KVM is broken, and so be left with emulation. */
     BOOT_TIMEOUT = 120 * 1000,
+    /* A few hosts have a KVM that needs no help from the processor, but most of those that seem to will only hang. */
+    DOUBTFUL_BOOT_TIMEOUT = 12 * 1000,
+    CPUINFO_READ = 16 * 1024, /* enough for the first processor */
 };
 
 const Option VMM_OPTION = {"vmm", 0, "NAME", "firecracker, qemu, or auto for the best that works here", "auto"};
@@ -32,6 +36,15 @@ typedef struct {
     int64_t timeout;
 } Trial;
 
+static int find_firecracker(Choice *choice, const char *path, Error *err)
+{
+    struct stat status;
+
+    if (!(choice->firecracker = realpath(path, NULL)) || stat(choice->firecracker, &status) < 0)
+        return error_system(err, "--firecracker %s", path);
+    return S_ISREG(status.st_mode) ? 0 : error_set(err, ERROR_INVALID, "--firecracker %s is not a program", path);
+}
+
 int choice_read_options(Choice *choice, const Invocation *invocation, Error *err)
 {
     const char *wanted = option_text(invocation, &VMM_OPTION),
@@ -41,8 +54,8 @@ int choice_read_options(Choice *choice, const Invocation *invocation, Error *err
         !text_equal(wanted, VMM_QEMU_KVM.name))
         return error_set(err, ERROR_INVALID, "--vmm must be auto, firecracker or qemu, not \"%s\"", wanted);
     choice->wanted = text_equal(wanted, "auto") ? NULL : wanted;
-    if (firecracker && !(choice->firecracker = realpath(firecracker, NULL)))
-        return error_system(err, "--firecracker %s", firecracker);
+    if (firecracker && find_firecracker(choice, firecracker, err) < 0)
+        return -1;
     return option_flag(invocation, &REQUIRE_KVM_OPTION, &choice->requires_kvm, err);
 }
 
@@ -88,12 +101,26 @@ static int run_guest(void *context, int monitor_fd, Error *err)
     return machine ? machine_greet(machine, "trial", err) : -1;
 }
 
-/* A failure is believed only while there is something to fall back on. */
+static bool processor_can_virtualize(void)
+{
+    char text[CPUINFO_READ], *position;
+    Error ignored;
+
+    if (file_read_text(AT_FDCWD, "/proc/cpuinfo", text, sizeof text, &ignored) < 0)
+        return true;
+    for (char *word = strtok_r(text, " \t\n", &position); word; word = strtok_r(NULL, " \t\n", &position)) {
+        if (text_index(ARCH.virtualization_features, word) >= 0)
+            return true;
+    }
+    return false;
+}
+
+/* An earlier run's failure is believed only while there is something to fall back on. */
 static int try_vmm(Choice *choice, const Vmm *vmm, bool has_fallback, Id *runtime, Error *err)
 {
     MachineSize largest = {UINT32_MAX, (uint32_t)host_memory_total(), UINT32_MAX};
     Trial trial = {.shape.size = control_default_size(vmm, largest),
-                   .timeout = has_fallback ? BOOT_TIMEOUT_WITH_FALLBACK : BOOT_TIMEOUT};
+                   .timeout = vmm->uses_kvm && !processor_can_virtualize() ? DOUBTFUL_BOOT_TIMEOUT : BOOT_TIMEOUT};
     Id digest;
 
     if (vmm->uses_kvm && !file_exists(AT_FDCWD, "/dev/kvm"))
@@ -108,10 +135,11 @@ static int try_vmm(Choice *choice, const Vmm *vmm, bool has_fallback, Id *runtim
 
     if (json_is_true(finding))
         return 0;
-    if (json_is_string(finding) && has_fallback)
+    if (json_is_string(finding) && (has_fallback || vmm == choice->last_tried))
         return error_set(err, ERROR_PRECONDITION, "%s", json_string_value(finding));
     log_info("trying a guest in %s", vmm->full_name);
     trial.shape.runtime = *runtime;
+    choice->last_tried = vmm;
 
     int result = installation_run_as_server(run_guest, &trial, err);
 

@@ -15,6 +15,7 @@ typedef struct {
     char *firecracker;  /* an absolute path, or null for the installed one */
     bool requires_kvm;
     json_t *findings;
+    const Vmm *last_tried;
 
     const Vmm *vmm;
     Id runtime;

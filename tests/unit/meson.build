@@ -3,6 +3,7 @@ unit_tests = [
   'clock',
   'digest',
   'file',
+  'firecracker',
   'frame',
   'json',
   'message',
