@@ -8,6 +8,7 @@ unit_tests = [
   'json',
   'message',
   'output',
+  'routes',
   'store',
   'text',
   'url',
