@@ -75,6 +75,9 @@ static int move_processes_aside(int own, Error *err)
     if (directory_make(own, HOST_LEAF, 0755, err) < 0 || file_read(own, "cgroup.procs", MIB, &pids, err) < 0)
         return -1;
     for (char *pid = strtok_r(buffer_text(&pids), "\n", &position); pid; pid = strtok_r(NULL, "\n", &position)) {
+        if (text_equal(pid, "0"))
+            return error_set(err, ERROR_PRECONDITION,
+                             "processes of another PID namespace share this cgroup: start Berth in one of its own");
         if (file_write_text(own, HOST_LEAF "/cgroup.procs", err, "%s", pid) < 0 && err->errnum != ESRCH)
             return -1;
     }
@@ -92,8 +95,7 @@ static int enable_controllers(int dir, Error *err)
     return 0;
 }
 
-/* In version 2 a cgroup has either processes or limited children. Its processes move to a leaf, under the same limits.
- */
+/* In version 2 a cgroup has processes or limited children, not both. So they move to a leaf, under the same limits. */
 static int delegate(int own, Error *err)
 {
     for (int attempt = 0; enable_controllers(own, err) < 0; attempt++) {

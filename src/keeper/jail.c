@@ -184,8 +184,7 @@ static int plan_root(const JailRequest *request, Root *root, int *run, Error *er
 
 static int enter_root(const Root *root, Error *err)
 {
-    /* A mount can only be attached to one that is attached itself. Any directory will do for that: /proc is sure to
-     * exist. */
+    /* A mount can only be attached to one that is attached itself. Any directory will do, and /proc always exists. */
     if (mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0 ||
         move_mount(root->root, "", AT_FDCWD, "/proc", MOVE_MOUNT_F_EMPTY_PATH) < 0 || fchdir(root->root) < 0)
         return error_system(err, "attach the jail's root");

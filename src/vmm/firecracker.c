@@ -2,7 +2,9 @@
  * Firecracker, through the API of release 1.16.
  *
  * It tracks the pages that a guest writes, and a diff snapshot writes those that changed since the one before. Every
- * diff goes into the same file, which so holds all that has changed since the start.
+ * diff goes into the same file, which so holds all that has changed since the start. That rests on two things that it
+ * does: it writes into a file of exactly the memory's size in place (any other it empties), and after a diff that it
+ * could not write it still counts those pages as changed.
  */
 #include "base/arch.h"
 #include "base/json.h"

@@ -14,8 +14,8 @@ from pathlib import Path
 import pytest
 
 from support.firecracker import IS_NESTED
-from support.host import UID_SERVER, cgroup_of, descriptors_of, parent_of, status_of
-from support.server import wait_until
+from support.host import HAS_CGROUP_V2, UID_SERVER, cgroup_of, descriptors_of, parent_of, starting_cgroup_of, status_of
+from support.server import Server, wait_until
 
 pytestmark = pytest.mark.firecracker
 
@@ -156,3 +156,25 @@ def test_a_failed_create_says_why_and_leaves_nothing(host, pattern, damage, reas
     assert re.search(reason, str(operation["terminal_error"])), operation
     assert api.list_all("/v1/sandboxes") == []
     host.assert_as_before()
+
+
+@pytest.mark.skipif(not HAS_CGROUP_V2, reason="needs cgroup v2, which the nested Firecracker run has")
+def test_in_a_cgroup_with_processes_berth_stays_below_it_and_removes_its_own(
+    server, program, new_data_dir, vmm_options
+):
+    """As in a login session or a container, where the cgroup must be emptied before it can have limited children."""
+    session = starting_cgroup_of(server.monitor.pid, "memory") / "session"
+    session.mkdir()
+    data = new_data_dir()
+    launcher = data.with_name("launcher")
+    launcher.write_text(f'#!/bin/sh\necho 0 >"{session}/cgroup.procs" && exec "{program}" "$@"\n')
+    launcher.chmod(0o755)
+
+    inside = Server(launcher, data, data.with_name("log"), vmm_options).start()
+    try:
+        assert cgroup_of(inside.monitor.pid, "memory") == session / "berth-host"
+        assert cgroup_of(inside.vmm_pid(inside.api.create()), "memory").parent.parent == session
+    finally:
+        inside.remove()
+    (session / "berth-host").rmdir()
+    session.rmdir()

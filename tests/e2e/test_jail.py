@@ -19,6 +19,7 @@ from support.host import (
     cgroup_of,
     descriptors_of,
     parent_of,
+    starting_cgroup_of,
     status_of,
 )
 
@@ -162,8 +163,7 @@ def test_the_cgroup_limits_memory_tasks_and_processor_time(server, vmm):
     def read(controller, v2, v1):
         directory = cgroup_of(vmm.pid, controller)
         assert (directory / "cgroup.procs").read_text().split() == [str(vmm.pid)]
-        own = cgroup_of(server.monitor.pid, controller)
-        assert directory.parent.parent == (own.parent if own.name == "berth-host" else own)
+        assert directory.parent.parent == starting_cgroup_of(server.monitor.pid, controller)
         file = directory / (v2 if HAS_CGROUP_V2 else v1)
         assert not vmm.can_change(file)
         return int(file.read_text().split()[0])

@@ -33,3 +33,9 @@ def cgroup_of(pid, controller):
         if controller in controllers.split(","):
             return CGROUP_ROOT / controller / path[1:]
     raise AssertionError(f"process {pid} has no {controller} cgroup")
+
+
+def starting_cgroup_of(monitor, controller):
+    """Where it was before Berth moved it to a leaf."""
+    own = cgroup_of(monitor, controller)
+    return own.parent if own.name == "berth-host" else own
