@@ -120,6 +120,9 @@ int boot_kernel(Error *err)
     }
     if (setrlimit(RLIMIT_NOFILE, &(struct rlimit){OPEN_FILES_MAX, OPEN_FILES_MAX}) < 0)
         return error_system(err, "raise the limit on open files");
+    /* Cgroups limit tasks by command. Under the kernel's limit by user, one command could starve all the others. */
+    if (setrlimit(RLIMIT_NPROC, &(struct rlimit){RLIM_INFINITY, RLIM_INFINITY}) < 0)
+        return error_system(err, "lift the limit on processes");
     return 0;
 }
 
