@@ -34,6 +34,17 @@ static int on_text_complete(llhttp_t *parser)
     return 0;
 }
 
+/* Some releases of llhttp take a header with no name. */
+static int on_name_complete(llhttp_t *parser)
+{
+    const HttpReader *reader = parser->data;
+    const Buffer *texts = &reader->head.texts;
+
+    if (reader->head_done || texts->data[texts->size - 1] != '\0')
+        return on_text_complete(parser);
+    return HPE_INVALID_HEADER_TOKEN;
+}
+
 static int on_head_complete(llhttp_t *parser)
 {
     ((HttpReader *)parser->data)->head_done = true;
@@ -62,7 +73,7 @@ static const llhttp_settings_t CALLBACKS = {
     .on_url = on_text,
     .on_url_complete = on_text_complete,
     .on_header_field = on_text,
-    .on_header_field_complete = on_text_complete,
+    .on_header_field_complete = on_name_complete,
     .on_header_value = on_text,
     .on_header_value_complete = on_text_complete,
     .on_headers_complete = on_head_complete,
