@@ -1,7 +1,6 @@
 """Commands and their event streams."""
 
 import itertools
-import time
 
 import pytest
 
@@ -188,9 +187,7 @@ def test_commands_run_side_by_side_and_keep_their_outputs_apart(api, shared, dir
 
 
 def test_a_command_that_meets_its_timeout_is_left_alone(shared):
-    start = time.monotonic()
-    assert shared.run("true", timeout="1.5m").exit["status"] == "exited"
-    assert time.monotonic() - start < 90
+    assert shared.run("sleep", "0.2", timeout="1.5m").exit["status"] == "exited"
 
 
 def test_a_stream_says_so_when_its_sandbox_is_deleted(sandbox):

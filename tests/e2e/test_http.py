@@ -54,6 +54,7 @@ MALFORMED = {
     "no-version": (b"GET /healthz\r\n\r\n", 400),
     "unknown-method": (b"FROB /healthz HTTP/1.1\r\n\r\n", 400),
     "no-colon": (HEALTH + b"Header\r\n\r\n", 400),
+    "no-name": (HEALTH + b": value\r\n\r\n", 400),
     "space-before-colon": (HEALTH + b"Content-Length : 0\r\n\r\n", 400),
     "nul-in-value": (HEALTH + b"A: b\0c\r\n\r\n", 400),
     "folded": (HEALTH + b"A: b\r\n c\r\n\r\n", 400),

@@ -1,11 +1,12 @@
 """What a new sandbox is, and what it shares with the host and with others."""
 
 import json
-import os
 import time
+from pathlib import Path
 
 import pytest
 
+BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 GATEWAY = "198.18.0.1"
 AGENT_PORT = 1024
 MIB = 1024 * 1024
@@ -22,7 +23,8 @@ def measure(sandbox):
 @pytest.mark.firecracker
 def test_the_guest_runs_its_own_kernel(server, shared):
     release = shared.sh("uname -r")
-    assert release != os.uname().release
+    # The host may well run the same release, but not the same boot of it.
+    assert shared.sh(f"cat {BOOT_ID}") != BOOT_ID.read_text().strip()
     assert f"Linux version {release} ".encode() in (server.data_dir / "parts/kernel/kernel").read_bytes()
     assert server.vmm_pid(shared)
 
