@@ -40,7 +40,7 @@ if not llhttp.found()
 endif
 
 libraries = [llhttp, dependency('threads')]
-foreach name : ['jansson', 'libarchive', 'libcurl', 'libseccomp', 'openssl', 'sqlite3']
+foreach name : ['jansson', 'libarchive', 'libcurl', 'libseccomp', 'libzstd', 'openssl', 'sqlite3']
   libraries += dependency(name, include_type: 'system')
 endforeach
 

@@ -26,9 +26,10 @@ uint64_t host_memory_available(void)
     return read_meminfo("MemAvailable:");
 }
 
-Id host_processor(void)
+char *host_describe_processor(void)
 {
-    AUTO_BUFFER Buffer text = {0}, name = {0};
+    AUTO_BUFFER Buffer text = {0}, model = {0};
+    const char *features = "";
     Error ignored;
 
     file_read(AT_FDCWD, "/proc/cpuinfo", 16 * MIB, &text, &ignored);
@@ -38,9 +39,32 @@ Id host_processor(void)
         const char *key = text_trim(strsep(&value, ":"));
 
         if (value && text_index(ARCH.cpu_identity, key) >= 0)
-            buffer_printf(&name, "%s-", text_trim(value));
+            buffer_printf(&model, "%s%s", model.size ? "-" : "", text_trim(value));
         if (value && text_equal(key, ARCH.cpu_features))
-            buffer_printf(&name, "%.12s", digest_text(digest_of(bytes_of_text(value))).text);
+            features = text_trim(value);
     }
-    return id_of(buffer_text(&name));
+    return text_printf("%s %s", buffer_text(&model), features);
+}
+
+Id host_processor(void)
+{
+    AUTO(free) char *description = host_describe_processor();
+
+    return id_of(digest_text(digest_of(bytes_of_text(description))).text);
+}
+
+int host_check_processor(const char *description, Error *err)
+{
+    AUTO(free) char *own = host_describe_processor(), *needed = text_duplicate(description);
+    AUTO(free) char *words = text_printf(" %s ", own);
+    char *position;
+
+    for (char *word = strtok_r(needed, " ", &position); word; word = strtok_r(NULL, " ", &position)) {
+        AUTO(free) char *wanted = text_printf(" %s ", word);
+
+        if (!strstr(words, wanted))
+            return error_set(err, ERROR_PRECONDITION, "it needs a processor %s %s, and this one is %.*s",
+                             word == needed ? "of the model" : "with", word, (int)strcspn(own, " "), own);
+    }
+    return 0;
 }

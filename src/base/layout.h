@@ -13,6 +13,7 @@
 #define DIR_IMAGES DIR_STATE "/images"       /* <digest>: the root file systems of templates */
 #define DIR_SNAPSHOTS DIR_STATE "/snapshots" /* <id>/: in the form that a VMM maps; all of it can be made again */
 #define DIR_MACHINES DIR_STATE "/machines"   /* <id>/: one VM */
+#define DIR_BLOBS DIR_STATE "/blobs"         /* <tenant>/: snapshots at rest */
 #define FILE_RECORDS DIR_STATE "/records.db"
 
 /* In a runtime. */

@@ -152,6 +152,8 @@ static int choose_vmm(Choice *choice, ControlConfig *config, Error *err)
         return -1;
     choice_announce(choice);
     config->runtime = choice->runtime;
+    config->node.has_kvm = choice->vmm->uses_kvm;
+    config->node.requires_kvm = choice->requires_kvm;
     config->vmm_reason = buffer_text(&choice->reason);
     return 0;
 }

@@ -52,7 +52,7 @@ static int delete_leftovers(Control *control, Error *err)
 {
     AUTO(json_decref) json_t *marker = json_pack("{ss}", RUN_MARKER, "true");
     AUTO_RECORDS Records records = {0};
-    Caller caller = {control, id_of(DEFAULT_TENANT)};
+    Caller caller = {.control = control, .tenant = id_of(DEFAULT_TENANT)};
 
     if (sandbox_list(&caller, &(SandboxFilter){.metadata = marker}, &(Page){.limit = LEFTOVERS_MAX}, &records, err) < 0)
         return -1;

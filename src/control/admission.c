@@ -59,8 +59,10 @@ int admission_enter(Control *control, Admission *admission, Error *err)
         return -1;
     set_waiting(control, admission, true);
     while ((verdict = try_to_enter(control, admission)) == NOT_YET ||
-           (verdict == SHORT_OF_MEMORY && !wait_is_over(for_memory)))
-        listener_wait(&listener, wait_for(MEMORY_RECHECK), err);
+           (verdict == SHORT_OF_MEMORY && !wait_is_over(for_memory))) {
+        if (verdict == NOT_YET || !pools_shed(control))
+            listener_wait(&listener, wait_for(MEMORY_RECHECK), err);
+    }
     set_waiting(control, admission, false);
     if (verdict == ADMITTED)
         return 0;

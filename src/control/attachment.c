@@ -4,7 +4,10 @@
 #include "control/internal.h"
 #include "node/agent.h"
 
-#define OFFSET_MAX ((1ULL << 42) - 1)
+/* A cursor is an offset in the log, below the low bits of the sandbox's epoch. */
+#define OFFSET_BITS 42
+#define OFFSET_MAX ((1ULL << OFFSET_BITS) - 1)
+#define EPOCH_MASK ((1ULL << (53 - OFFSET_BITS)) - 1)
 
 enum {
     STREAMS_MAX = 512, /* on one sandbox */
@@ -22,7 +25,7 @@ struct Attachment {
 
     Call output;
     Frame frame;
-    uint64_t offset;
+    uint64_t epoch, offset;
     int failures;
     int64_t retry_at;
     ProcessInfo process;
@@ -101,6 +104,9 @@ static void rewind_output(Attachment *attachment)
 /* Leaves the agent's reply in the frame. */
 static int connect_output(Attachment *attachment, const Visit *visit, Error *err)
 {
+    if (attachment->offset > 0 && attachment->epoch != ((uint64_t)visit->epoch & EPOCH_MASK))
+        rewind_output(attachment);
+    attachment->epoch = (uint64_t)visit->epoch & EPOCH_MASK;
     for (;;) {
         build_request(attachment, visit);
         if (call_open(&attachment->output, visit->machine, &attachment->frame, err) == 0 &&
@@ -169,13 +175,17 @@ Attachment *attachment_open(Control *control, const SessionRecord *session, cons
         error_field(err, ERROR_INVALID, "pty", "only a WebSocket can start a command on a terminal");
         return NULL;
     }
-    if (visit_open(&(Caller){control, session->tenant}, session->sandbox.text, &visit, err) < 0)
+    if (visit_open(&(Caller){.control = control, .tenant = session->tenant}, session->sandbox.text,
+                   session->kind == SESSION_FILE_WATCH ? FOR_ACCESS : FOR_COMMAND, &visit, err) < 0)
         return NULL;
 
     AUTO(attachment_close) Attachment *attachment = allocate(sizeof *attachment);
 
-    *attachment = (Attachment){
-        .sandbox = sandbox_ref(visit.sandbox), .output = CALL_NONE, .input = CALL_NONE, .offset = options->cursor};
+    *attachment = (Attachment){.sandbox = sandbox_ref(visit.sandbox),
+                               .output = CALL_NONE,
+                               .input = CALL_NONE,
+                               .epoch = options->cursor >> OFFSET_BITS,
+                               .offset = options->cursor & OFFSET_MAX};
     record_copy(&SESSIONS, session, &attachment->session);
     if (listener_open(&attachment->listener, &visit.sandbox->changed, err) < 0 ||
         take_place(attachment, options->writes && !is_watch(attachment), err) < 0 ||
@@ -199,7 +209,12 @@ bool attachment_is_writing(const Attachment *attachment)
 void attachment_write(Attachment *attachment, int64_t offset, Bytes data, bool then_close)
 {
     Frame *pending = &attachment->pending;
+    Sandbox *sandbox = attachment->sandbox;
+    AUTO_VISIT Visit visit = {0};
 
+    /* Input is a request, so it wakes the sandbox if one may. If not, it waits like the output. */
+    visit_open(&(Caller){.control = sandbox->control, .tenant = sandbox->tenant}, sandbox->id.text, FOR_COMMAND, &visit,
+               &(Error){0});
     frame_reset(pending, REQUEST_INPUT);
     frame_put_text(pending, FIELD_PROCESS, attachment->session.process.text);
     frame_put_number(pending, FIELD_OFFSET, offset < 0 ? attachment->input_offset : (uint64_t)offset);
@@ -222,6 +237,18 @@ static bool needs_connection(const Attachment *attachment)
     return attachment->output.fd < 0 || (attachment_is_writing(attachment) && attachment->input.fd < 0);
 }
 
+/* The process has read less than we sent it. Input goes on from where it now is, which the agent's reply says. */
+static void rebase_input(Attachment *attachment)
+{
+    AUTO_FRAME Frame old = attachment->pending;
+
+    attachment->pending = (Frame){0};
+    attachment->input_offset = (uint64_t)agent_number(&attachment->frame, FIELD_OFFSET);
+    call_close(&attachment->input);
+    if (old.type == REQUEST_INPUT)
+        attachment_write(attachment, -1, frame_bytes(&old, FIELD_DATA), frame_number(&old, FIELD_CLOSE));
+}
+
 static int reconnect(Attachment *attachment, Error *err)
 {
     AUTO_VISIT Visit visit = {0};
@@ -238,8 +265,12 @@ static int reconnect(Attachment *attachment, Error *err)
         return MIN(result, 0);
     }
     if (attachment->output.fd < 0) {
+        bool was_rolled_back = attachment->epoch != ((uint64_t)visit.epoch & EPOCH_MASK);
+
         if (connect_output(attachment, &visit, err) < 0)
             return lose_connection(attachment, &attachment->output, err);
+        if (was_rolled_back)
+            rebase_input(attachment);
         attachment->owes_missed = is_watch(attachment);
     }
     if (needs_connection(attachment) && call_open(&attachment->input, visit.machine, &attachment->pending, err) < 0)
@@ -400,7 +431,7 @@ int attachment_next(Attachment *attachment, struct pollfd *client, Wait wait, Ev
         if (step(attachment, client, wait, event, err) < 0)
             return -1;
     } while (event->type == EVENT_NONE && !client->revents && !wait_is_over(wait));
-    event->cursor = attachment->offset;
+    event->cursor = attachment->epoch << OFFSET_BITS | attachment->offset;
     event->process = &attachment->process;
     event->input_offset = (int64_t)attachment->input_offset;
     event->was_truncated = attachment->was_truncated;

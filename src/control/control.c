@@ -31,10 +31,9 @@ static int load_token_secret(Control *control, Error *err)
     return store_setting(control->store, "token_secret", digest_text(random).text, &control->token_secret, err);
 }
 
-static int load_sandboxes(Control *control, Error *err)
+static int load_sandboxes(Control *control, Strings *in_use, Error *err)
 {
     AUTO_RECORDS Records records = {0};
-    AUTO_STRINGS Strings machines = {0};
 
     if (store_all_sandboxes(control->store, &records, err) < 0)
         return -1;
@@ -44,14 +43,16 @@ static int load_sandboxes(Control *control, Error *err)
 
         if (id_is_set(&sandbox->record.machine)) {
             sandbox->machine = machine_adopt(control->node, &sandbox->record.machine, &shape);
-            strings_add(&machines, sandbox->record.machine.text);
+            strings_add(in_use, sandbox->record.machine.text);
         }
+        sandbox->accessed_at = sandbox->saved_accessed_at += ACTIVITY_LAG;
+        sandbox->commanded_at = sandbox->saved_commanded_at += ACTIVITY_LAG;
         registry_add(sandbox);
     }
-    return node_sweep(control->node, &machines, err);
+    return 0;
 }
 
-static int load_operations(Control *control, Error *err)
+static int load_operations(Control *control, Strings *in_use, Error *err)
 {
     AUTO_RECORDS Records records = {0};
 
@@ -60,9 +61,12 @@ static int load_operations(Control *control, Error *err)
     for (size_t i = 0; i < records.count; i++) {
         OperationRecord *operation = (OperationRecord *)records.items + i;
         AUTO(sandbox_unref)
-        Sandbox *sandbox = registry_find(&(Caller){control, operation->tenant}, operation->sandbox.text, err);
+        Sandbox *sandbox =
+            registry_find(&(Caller){.control = control, .tenant = operation->tenant}, operation->sandbox.text, err);
 
         if (sandbox) {
+            if (operation->action == ACTION_FORK)
+                strings_add(in_use, fork_capture_id(operation).text);
             worker_enqueue_locked(sandbox, operation);
             continue;
         }
@@ -75,6 +79,25 @@ static int load_operations(Control *control, Error *err)
             return -1;
     }
     return 0;
+}
+
+/* Whatever is on the machine that no record accounts for was left by a crash. */
+static int recover(Control *control, Error *err)
+{
+    AUTO_STRINGS Strings in_use = {0};
+
+    if (load_sandboxes(control, &in_use, err) < 0 || load_operations(control, &in_use, err) < 0 ||
+        store_snapshot_ids(control->store, NULL, &in_use, err) < 0)
+        return -1;
+    return node_sweep(control->node, &in_use, err);
+}
+
+static int open_vault(Control *control, Error *err)
+{
+    BlobStore *blobs = blob_open_directory(DIR_BLOBS, err);
+
+    control->vault = blobs ? vault_open(blobs) : NULL;
+    return blobs ? 0 : -1;
 }
 
 static void resume_work(Sandbox *sandbox, void *unused)
@@ -93,8 +116,8 @@ Control *control_open(const ControlConfig *config, Error *err)
     if (control->stop_fd < 0) {
         error_system(err, "make an eventfd");
     } else if ((control->store = store_open(err)) && load_token_secret(control, err) >= 0 &&
-               (control->node = node_open(&config->node, err)) && load_sandboxes(control, err) == 0 &&
-               load_operations(control, err) == 0 && housekeeping_start(control, err) == 0) {
+               (control->node = node_open(&config->node, err)) && open_vault(control, err) == 0 &&
+               recover(control, err) == 0 && housekeeping_start(control, err) == 0) {
         registry_each(control, resume_work, NULL);
         return control;
     }
@@ -145,10 +168,11 @@ static void let_go(Sandbox *sandbox, void *unused)
 
 void control_close(Control *control)
 {
-    if (control->has_housekeeper)
-        pthread_join(control->housekeeper, NULL);
-    if (control->has_warmer)
-        pthread_join(control->warmer, NULL);
+    while (control->service_count > 0)
+        pthread_join(control->services[--control->service_count], NULL);
+    strings_free(&control->untidy);
+    if (control->vault)
+        vault_close(control->vault);
     registry_each(control, let_go, NULL);
     if (control->node)
         node_close(control->node);

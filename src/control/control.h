@@ -15,6 +15,7 @@ typedef struct Control Control;
 typedef struct {
     Control *control;
     Id tenant;
+    bool is_operator; /* may also manage tenants */
 } Caller;
 
 enum {
@@ -42,6 +43,9 @@ void control_close(Control *control);
 int control_check_ready(Control *control, Error *err);
 
 const ControlConfig *control_config(const Control *control);
+
+/* Checks the length of a path that is not null, and names the field in its error. */
+int check_path(const char *path, const char *field, Error *err);
 
 Shape sandbox_shape(const SandboxRecord *record);
 

@@ -38,7 +38,7 @@ static Transfer *request_new(FrameType type)
 static int request_send(Transfer *request, const FileTarget *target, const RequestKey *key, Error *err)
 {
     if (check_path(target->path, "path", err) < 0 || check_user(target->user, err) < 0 ||
-        visit_open(target->caller, target->sandbox, &request->visit, err) < 0)
+        visit_open(target->caller, target->sandbox, FOR_ACCESS, &request->visit, err) < 0)
         return -1;
     frame_put_text(&request->frame, FIELD_PATH, target->path);
     frame_put_text(&request->frame, FIELD_USER, visit_user(&request->visit, target->user));

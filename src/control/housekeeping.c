@@ -1,39 +1,27 @@
-/* The work that no request asks for: noticing dead VMs, forgetting old records, and booting the base template. */
+/* The work that no request asks for: timers, dead VMs, forgetting old records, and booting the base template. */
 #include "base/log.h"
-#include "base/text.h"
 #include "control/internal.h"
 #include "control/templates.h"
 
 enum {
+    TICK = 500,
     PRUNE_INTERVAL = 10 * 60 * 1000,
     RECORDS_KEPT_FOR = 24 * 60 * 60 * 1000,
     WARM_RETRY = 10 * 1000,
 };
 
-static bool has_machine(Sandbox *sandbox, const Id *machine)
-{
-    LOCK(&sandbox->lock);
-
-    return text_equal(sandbox->record.machine.text, machine->text);
-}
-
-static void report_death(Sandbox *sandbox, void *machine)
-{
-    if (has_machine(sandbox, machine))
-        worker_wake(sandbox);
-}
-
+/* A worker notices a dead machine by itself, so a death only brings the next tick forward. */
 static void *keep_house(void *argument)
 {
     Control *control = argument;
     Wait until_prune = control_wait(control, 0);
     Error err;
-    Id machine;
 
     while (!control->is_stopping) {
-        if (node_wait_for_death(control->node, &machine, until_prune, &err) == 0)
-            registry_each(control, report_death, &machine);
+        node_wait_for_death(control->node, control_wait(control, TICK), &err);
+        registry_each(control, timers_tick, NULL);
         if (wait_is_over(until_prune)) {
+            sql_reserve_room(control->store);
             if (store_prune(control->store, clock_wall() - RECORDS_KEPT_FOR, &err) < 0)
                 log_warning("cannot forget old records: %s", err.message);
             until_prune = control_wait(control, PRUNE_INTERVAL);
@@ -46,7 +34,8 @@ static int boot_base_template(Control *control, Error *err)
 {
     AUTO_RECORD(template_record) TemplateRecord template = {0};
 
-    if (template_resolve(&(Caller){control, id_of(DEFAULT_TENANT)}, BASE_TEMPLATE, &template, err) < 0)
+    if (template_resolve(&(Caller){.control = control, .tenant = id_of(DEFAULT_TENANT)}, BASE_TEMPLATE, &template,
+                         err) < 0)
         return -1;
 
     Shape shape = template_default_shape(control, &template);
@@ -81,7 +70,12 @@ static void *warm(void *argument)
 
 int housekeeping_start(Control *control, Error *err)
 {
-    control->has_housekeeper = thread_start(&control->housekeeper, keep_house, control, err) == 0;
-    control->has_warmer = control->has_housekeeper && thread_start(&control->warmer, warm, control, err) == 0;
-    return control->has_warmer ? 0 : -1;
+    static void *(*const services[SERVICES_MAX])(void *) = {keep_house, warm, pools_keep_filled, collector_run};
+
+    for (; control->service_count < SERVICES_MAX; control->service_count++) {
+        if (thread_start(&control->services[control->service_count], services[control->service_count], control, err) <
+            0)
+            return -1;
+    }
+    return 0;
 }

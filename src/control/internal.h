@@ -14,9 +14,12 @@
 
 #include "base/thread.h"
 #include "control/control.h"
+#include "control/idle.h"
 
 enum {
     REGISTRY_BUCKETS = 4096,
+    SERVICES_MAX = 4,
+    ACTIVITY_LAG = 2000, /* by which the records may trail a sandbox's last use */
 };
 
 typedef struct Queued {
@@ -36,7 +39,10 @@ typedef struct Sandbox {
     Machine *machine;
     STAILQ_HEAD(, Queued) queue; /* the first is the one under way */
     bool has_worker;
-    size_t streams;
+    size_t visits, streams;
+    IdlePolicy policy;
+    int64_t accessed_at, commanded_at, saved_accessed_at, saved_commanded_at;
+    int64_t timers_rest_until;
     Strings writers;      /* the processes whose input a stream holds */
     uint64_t revocations; /* of its sessions */
 } Sandbox;
@@ -46,15 +52,19 @@ typedef struct Admission {
     Control *control;
 } Admission;
 
+typedef struct Spare Spare;
+
 struct Control {
     ControlConfig config;
     Database *store;
     Node *node;
+    Vault *vault;
     Id token_secret;
     int stop_fd; /* readable once the server is stopping */
     atomic_bool is_stopping;
-    pthread_t housekeeper, warmer;
-    bool has_housekeeper, has_warmer;
+    pthread_t services[SERVICES_MAX];
+    size_t service_count;
+    Notifier pools_changed, untidy_changed;
 
     pthread_mutex_t lock;
     Notifier changed; /* anything below */
@@ -62,6 +72,8 @@ struct Control {
     size_t workers, queued;
     TAILQ_HEAD(, Admission) admissions; /* waiting */
     size_t starting;
+    LIST_HEAD(, Spare) spares; /* the VMs of all pools */
+    Strings untidy;            /* tenants for the collector */
     bool is_ready;
     Error unready;
 };
@@ -92,6 +104,12 @@ typedef struct {
     OperationRecord *operation;
     SandboxRecord next;
     Machine *machine;
+    json_t *result;
+    bool has_begun; /* it may have touched the machine */
+
+    SnapshotRecord snapshot; /* to be recorded with it, if it has an id */
+    Deposit *deposit;
+    int64_t stored_bytes;
 } Job;
 
 typedef struct {
@@ -101,8 +119,56 @@ typedef struct {
     int (*run)(Job *job, Error *err); /* null if there is nothing to do */
 } Transition;
 
-/* Null if the action is not legal in that state. */
-const Transition *transition_find(Action action, SandboxState state);
+/* False if the action is not legal in that state. */
+bool transition_find(Action action, SandboxState state, Transition *found);
+
+/* capture.c */
+int job_checkpoint(Job *job, Error *err);
+int job_fork(Job *job, Error *err);
+/* For a suspend the guest stays paused. */
+int job_take_snapshot(Job *job, const Id *id, bool is_rest, Error *err);
+int job_find_rest(Job *job, SnapshotRecord *record, Error *err);
+Id fork_capture_id(const OperationRecord *operation);
+
+/* source.c. What a sandbox starts from: a snapshot if that has an id, else a template. */
+typedef struct {
+    Shape shape;
+    char *template;
+    json_t *config;
+    SnapshotRecord snapshot;
+} Source;
+
+#define AUTO_SOURCE __attribute__((cleanup(source_free)))
+int source_resolve(const Caller *caller, const char *reference, MachineSize size, Source *source, Error *err);
+void source_free(Source *source);
+Id source_id(Control *control, const Source *source);
+/* These two restore and greet. With no hostname the workload stays frozen. */
+Machine *source_start(Control *control, const Source *source, const char *hostname, Error *err);
+Machine *machine_start_from(Control *control, const Shape *shape, Snapshot *snapshot, const char *hostname, Error *err);
+Snapshot *snapshot_load_as(Control *control, const SnapshotRecord *record, const Id *id, Error *err);
+Id hostname_of(const Id *sandbox);
+
+/* pools.c. A claim gives a running machine, or null if no pool has one. Shedding frees one VM's memory. */
+Machine *pools_claim(Control *control, const Id *tenant, const Source *source, const char *hostname);
+bool pools_shed(Control *control);
+void *pools_keep_filled(void *control);
+
+/* timers.c */
+void sandbox_touch_locked(Sandbox *sandbox, bool is_command);
+int64_t timers_next_stage_locked(const Sandbox *sandbox);
+bool timers_are_due_locked(const Sandbox *sandbox);
+void timers_fire(Sandbox *sandbox);
+void timers_back_off(Sandbox *sandbox);
+void timers_tick(Sandbox *sandbox, void *unused);
+
+/* tenants.c. The first is for the transaction that has just written the change. */
+int quota_check(Database *store, const char *id, bool is_new, Error *err);
+int quota_check_pool(Database *store, const char *id, int64_t replicas, int64_t memory_mib, Error *err);
+int quota_storage_left(Database *store, const char *id, uint64_t *bytes, Error *err);
+
+/* collector.c */
+void collector_request(Control *control, const Id *tenant);
+void *collector_run(void *control);
 
 /* worker.c */
 void worker_enqueue_locked(Sandbox *sandbox, OperationRecord *operation);
@@ -112,6 +178,11 @@ void worker_wake(Sandbox *sandbox);
 /* operations.c. Records and queues an operation, with the sandbox itself if that is new. Takes the arguments. */
 int operation_submit(Sandbox *sandbox, Action action, json_t *arguments, const RequestKey *key,
                      OperationRecord *operation, Error *err);
+/* The same for a sandbox that exists, by its id. */
+int operation_request(const Caller *caller, const char *sandbox_id, Action action, json_t *arguments,
+                      const RequestKey *key, OperationRecord *operation, Error *err);
+/* The state that it will be in when its queue is done. */
+SandboxState sandbox_expected_state_locked(const Sandbox *sandbox);
 /* Gives 1 and the operation if this request was seen before. */
 int operation_replay(Control *control, const RequestKey *key, OperationRecord *operation, Error *err);
 int request_key_check(const RequestKey *key, const RequestKey *stored, Error *err);
@@ -121,21 +192,30 @@ int request_key_check(const RequestKey *key, const RequestKey *stored, Error *er
 int admission_enter(Control *control, Admission *admission, Error *err);
 void admission_leave(Admission *admission);
 
-/* visit.c. A request's hold on a running sandbox. */
+/* visit.c. A request's hold on a running sandbox. A pause or a suspend gives it a moment to end. */
+typedef enum {
+    FOR_ACCESS, /* these two count as use, and may wake it */
+    FOR_COMMAND,
+    FOR_LOOKING,
+    FOR_STREAM, /* waits for as long as it sleeps */
+} Purpose;
+
 typedef struct {
     Sandbox *sandbox;
     Machine *machine;
     json_t *config;
+    int64_t epoch;
+    Purpose purpose;
 } Visit;
 
 #define AUTO_VISIT __attribute__((cleanup(visit_close)))
 /* Waits while the sandbox is on its way to running. */
-int visit_open(const Caller *caller, const char *sandbox_id, Visit *visit, Error *err);
+int visit_open(const Caller *caller, const char *sandbox_id, Purpose purpose, Visit *visit, Error *err);
 /* Does not wait, but gives 1 if it would be worth it. */
 int visit_try(Sandbox *sandbox, Visit *visit, Error *err);
 void visit_close(Visit *visit);
 /* Fails unless the sandbox runs, or will. */
-int sandbox_check_usable(Sandbox *sandbox, Error *err);
+int sandbox_check_usable(Sandbox *sandbox, Purpose purpose, Error *err);
 /* The user that was asked for, else the sandbox's. */
 const char *visit_user(const Visit *visit, const char *user);
 
@@ -143,7 +223,6 @@ const char *visit_user(const Visit *visit, const char *user);
 int check_env(const json_t *env, bool names_are_strict, Error *err);
 int check_metadata(const json_t *metadata, Error *err);
 int check_argv(const json_t *argv, size_t least, Error *err);
-int check_path(const char *path, const char *field, Error *err);
 int check_user(const char *user, Error *err);
 int check_size(const Control *control, MachineSize *size, Error *err);
 

@@ -3,6 +3,7 @@
 #include "base/digest.h"
 #include "base/text.h"
 #include "control/internal.h"
+#include "control/tenants.h"
 
 enum {
     KEY_RANDOM_SIZE = 20,
@@ -30,7 +31,7 @@ int key_authenticate(Control *control, const char *key, Caller *caller, Error *e
 
     FOR_EACH (operators, control->config.operator_keys) {
         if (secrets_equal(operators->text, digest.text)) {
-            *caller = (Caller){control, id_of(DEFAULT_TENANT)};
+            *caller = (Caller){control, id_of(DEFAULT_TENANT), true};
             return 0;
         }
     }
@@ -39,21 +40,15 @@ int key_authenticate(Control *control, const char *key, Caller *caller, Error *e
 
     if (found <= 0)
         return found < 0 ? -1 : error_set(err, ERROR_UNAUTHORIZED, "the API key is not valid");
-    *caller = (Caller){control, record.tenant};
+    *caller = (Caller){.control = control, .tenant = record.tenant};
     return 0;
 }
 
 int key_create(Database *store, const char *tenant, const char *name, KeyRecord *record, Id *key, Error *err)
 {
-    AUTO_RECORD(tenant_record) TenantRecord owner = {.id = id_of(tenant), .created_at = clock_wall()};
+    TenantRecord owner = {0};
 
-    if (!id_is_valid(tenant, ""))
-        return error_set(err, ERROR_INVALID, "a tenant's name has 1 to %d letters, digits, \"_\" and \"-\"",
-                         ID_MAX - 1);
-
-    int found = store_find_tenant(store, tenant, &owner, err);
-
-    if (found < 0 || (!found && table_put(store, &TENANTS, &owner, err) < 0))
+    if (tenant_ensure(store, tenant, &owner, err) < 0)
         return -1;
     *key = key_generate();
     *record = (KeyRecord){id_generate("key_"), owner.id, text_duplicate(name), key_digest(key->text), clock_wall()};

@@ -23,24 +23,33 @@ int operation_replay(Control *control, const RequestKey *key, OperationRecord *o
     return found > 0 ? request_key_check(key, &operation->request, err) : found;
 }
 
+SandboxState sandbox_expected_state_locked(const Sandbox *sandbox)
+{
+    SandboxState state = sandbox->record.settled;
+    Transition transition;
+
+    for (const Queued *queued = STAILQ_FIRST(&sandbox->queue); queued; queued = STAILQ_NEXT(queued, link)) {
+        if (transition_find(queued->operation.action, state, &transition))
+            state = transition.to;
+    }
+    return state;
+}
+
 /* An action is judged by the state that the sandbox will be in when its turn comes. */
 static int check_legal_locked(const Sandbox *sandbox, Action action, int64_t *position, Error *err)
 {
     SandboxRecord expected = sandbox->record;
+    Transition transition;
     size_t waiting = 0;
 
-    expected.state = sandbox->record.settled;
-    for (const Queued *queued = STAILQ_FIRST(&sandbox->queue); queued; queued = STAILQ_NEXT(queued, link), waiting++) {
-        const Transition *transition = transition_find(queued->operation.action, expected.state);
-
-        expected.state = transition ? transition->to : expected.state;
+    expected.state = sandbox_expected_state_locked(sandbox);
+    for (const Queued *queued = STAILQ_FIRST(&sandbox->queue); queued; queued = STAILQ_NEXT(queued, link), waiting++)
         *position = queued->operation.position + 1;
-    }
     if (sandbox->record.state == SANDBOX_DELETED)
         return sandbox_not_found(sandbox->id.text, err);
     if (waiting >= QUEUED_PER_SANDBOX_MAX)
         return error_set(err, ERROR_BUSY, "sandbox %s has %zu operations waiting", sandbox->id.text, waiting);
-    if (transition_find(action, expected.state))
+    if (transition_find(action, expected.state, &transition))
         return 0;
     expected.state = expected.state == SANDBOX_DELETED ? SANDBOX_DELETING : expected.state;
     return sandbox_not_running(&expected, err);
@@ -69,7 +78,8 @@ static int record_and_queue(Sandbox *sandbox, OperationRecord *operation, Error 
     if (seen != 0)
         return seen;
     if (check_legal_locked(sandbox, operation->action, &operation->position, err) < 0 || check_room(control, err) < 0 ||
-        (is_new && table_put(control->store, &SANDBOXES, &sandbox->record, err) < 0) ||
+        (is_new && (table_put(control->store, &SANDBOXES, &sandbox->record, err) < 0 ||
+                    quota_check(control->store, sandbox->tenant.text, true, err) < 0)) ||
         table_put(control->store, &OPERATIONS, operation, err) < 0)
         return -1;
     /* Before the commit, so that whoever can read of the sandbox can also find it. */
@@ -99,6 +109,18 @@ int operation_submit(Sandbox *sandbox, Action action, json_t *arguments, const R
         return -1;
     worker_wake(sandbox);
     return 0;
+}
+
+int operation_request(const Caller *caller, const char *sandbox_id, Action action, json_t *arguments,
+                      const RequestKey *key, OperationRecord *operation, Error *err)
+{
+    AUTO(json_decref) json_t *owned = arguments;
+    int seen = operation_replay(caller->control, key, operation, err);
+    AUTO(sandbox_unref) Sandbox *sandbox = seen == 0 ? registry_find(caller, sandbox_id, err) : NULL;
+
+    if (!sandbox)
+        return seen > 0 ? 0 : -1;
+    return operation_submit(sandbox, action, TAKE(owned), key, operation, err);
 }
 
 int operation_get(const Caller *caller, const char *id, OperationRecord *operation, Error *err)

@@ -47,7 +47,7 @@ static int ask_about(const Caller *caller, const char *sandbox, const char *id, 
     AUTO_VISIT Visit visit = {0};
 
     frame_put_text(frame, FIELD_PROCESS, id);
-    if (visit_open(caller, sandbox, &visit, err) < 0)
+    if (visit_open(caller, sandbox, FOR_ACCESS, &visit, err) < 0)
         return -1;
     if (agent_ask(visit.machine, frame, AGENT_TIMEOUT, err) == 0)
         return 0;
@@ -70,7 +70,7 @@ int process_list(const Caller *caller, const char *sandbox, void (*each)(void *c
     AUTO_PROCESS_INFO ProcessInfo info = {0};
     int more;
 
-    if (visit_open(caller, sandbox, &visit, err) < 0 || call_open(&call, visit.machine, &frame, err) < 0)
+    if (visit_open(caller, sandbox, FOR_ACCESS, &visit, err) < 0 || call_open(&call, visit.machine, &frame, err) < 0)
         return -1;
 
     ListBounds bounds = {wait_for(AGENT_TIMEOUT), LISTED_MAX, LISTED_BYTES_MAX};

@@ -21,6 +21,9 @@ Sandbox *sandbox_new(Control *control, SandboxRecord *record)
                          .lock = PTHREAD_MUTEX_INITIALIZER,
                          .record = *record};
     STAILQ_INIT(&sandbox->queue);
+    sandbox->accessed_at = sandbox->saved_accessed_at = record->accessed_at;
+    sandbox->commanded_at = sandbox->saved_commanded_at = record->commanded_at;
+    idle_policy_read(record->lifecycle, &sandbox->policy, &(Error){0});
     *record = (SandboxRecord){0};
     return sandbox;
 }

@@ -2,7 +2,7 @@
 
 #include "base/text.h"
 #include "control/internal.h"
-#include "control/templates.h"
+#include "control/snapshots.h"
 #include "node/agent.h"
 
 enum {
@@ -19,63 +19,114 @@ static json_t *merge_env(const json_t *template_config, json_t *env)
     return config;
 }
 
-static int describe(const Caller *caller, const SandboxSpec *spec, SandboxRecord *record, Error *err)
+static int check_spec(const SandboxSpec *spec, Error *err)
 {
-    AUTO_RECORD(template_record) TemplateRecord template = {0};
-    MachineSize size = spec->size;
-    int64_t now = clock_wall();
-
     if (spec->name && strlen(spec->name) > NAME_MAX_BYTES)
         return error_field(err, ERROR_INVALID, "name", "name is longer than %d bytes", NAME_MAX_BYTES);
-    if (check_env(spec->env, false, err) < 0 || check_metadata(spec->metadata, err) < 0 ||
-        check_size(caller->control, &size, err) < 0)
+    if (spec->from_disk && !id_is_valid(spec->template, SNAPSHOT_PREFIX))
+        return error_field(err, ERROR_INVALID, "from_disk", "from_disk needs a snapshot's id as the template");
+    if (check_env(spec->env, false, err) < 0 || check_metadata(spec->metadata, err) < 0)
         return -1;
-    /* The request is what is wrong, and not its URL. */
-    if (template_resolve(caller, spec->template, &template, err) < 0) {
-        error_add_detail(err, "field", "template");
-        return err->kind == ERROR_NOT_FOUND ? error_as(err, ERROR_INVALID) : -1;
-    }
-    *record = (SandboxRecord){
+    return idle_policy_read(spec->lifecycle, &(IdlePolicy){0}, err);
+}
+
+static SandboxRecord describe(const Caller *caller, const SandboxSpec *spec, const Source *source)
+{
+    int64_t now = clock_wall();
+
+    return (SandboxRecord){
         .id = id_generate("sbx_"),
         .tenant = caller->tenant,
         .name = text_duplicate(spec->name),
-        .template = text_printf("%s:%s", template.name, template.tag),
-        .image = template.image,
-        .runtime = caller->control->config.runtime,
-        .vcpus = size.vcpus,
-        .memory_mib = size.memory_mib,
-        .disk_mib = size.disk_mib,
-        .config = merge_env(template.config, spec->env),
+        .template = text_duplicate(source->template),
+        .image = source->shape.image,
+        .runtime = source->shape.runtime,
+        .vcpus = source->shape.size.vcpus,
+        .memory_mib = source->shape.size.memory_mib,
+        .disk_mib = source->shape.size.disk_mib,
+        .config = merge_env(source->config, spec->env),
         .metadata = spec->metadata ? json_deep_copy(spec->metadata) : json_object(),
+        .lifecycle = spec->lifecycle ? json_deep_copy(spec->lifecycle) : idle_policy_default(),
+        .accessed_at = now,
+        .commanded_at = now,
+        .deletes_at = spec->max_lifetime ? now + spec->max_lifetime : 0,
         .created_at = now,
         .updated_at = now,
     };
-    return 0;
 }
 
 int sandbox_create(const Caller *caller, const SandboxSpec *spec, const RequestKey *key, OperationRecord *operation,
                    Error *err)
 {
-    SandboxRecord record;
+    AUTO_SOURCE Source source = {0};
     int seen = operation_replay(caller->control, key, operation, err);
 
-    if (seen != 0 || describe(caller, spec, &record, err) < 0)
+    if (seen != 0 || check_spec(spec, err) < 0 || source_resolve(caller, spec->template, spec->size, &source, err) < 0)
         return seen > 0 ? 0 : -1;
 
+    SandboxRecord record = describe(caller, spec, &source);
     AUTO(sandbox_unref) Sandbox *sandbox = sandbox_new(caller->control, &record);
+    json_t *arguments = id_is_set(&source.snapshot.id)
+                            ? json_pack("{ss sb}", "snapshot", source.snapshot.id.text, "from_disk", spec->from_disk)
+                            : NULL;
 
-    return operation_submit(sandbox, ACTION_CREATE, NULL, key, operation, err);
+    return operation_submit(sandbox, ACTION_CREATE, arguments, key, operation, err);
 }
 
 int sandbox_act(const Caller *caller, const char *id, Action action, const RequestKey *key, OperationRecord *operation,
                 Error *err)
 {
-    int seen = operation_replay(caller->control, key, operation, err);
-    AUTO(sandbox_unref) Sandbox *sandbox = seen == 0 ? registry_find(caller, id, err) : NULL;
+    return operation_request(caller, id, action, NULL, key, operation, err);
+}
+
+int sandbox_update(const Caller *caller, const char *id, const SandboxChange *change, const RequestKey *key,
+                   OperationRecord *operation, Error *err)
+{
+    MachineSize checked = change->size;
+
+    if (change->size.disk_mib)
+        return error_field(err, ERROR_INVALID, "resources.disk_mib", "a sandbox's disk cannot change size");
+    if (check_metadata(change->metadata, err) < 0 || idle_policy_read(change->lifecycle, &(IdlePolicy){0}, err) < 0 ||
+        check_size(caller->control, &checked, err) < 0)
+        return -1;
+    return operation_request(caller, id, ACTION_UPDATE,
+                             json_pack("{sO* sO* sI sI}", "metadata", change->metadata, "lifecycle", change->lifecycle,
+                                       "vcpus", (json_int_t)change->size.vcpus, "memory_mib",
+                                       (json_int_t)change->size.memory_mib),
+                             key, operation, err);
+}
+
+int sandbox_set_timeout(const Caller *caller, const char *id, int64_t timeout, const RequestKey *key,
+                        OperationRecord *operation, Error *err)
+{
+    AUTO_RECORD(sandbox_record) SandboxRecord record = {0};
+    IdlePolicy policy;
+
+    if (sandbox_get(caller, id, &record, err) < 0 || idle_policy_read(record.lifecycle, &policy, err) < 0)
+        return -1;
+    if (!idle_policy_only_stage(&policy))
+        return error_set(err, ERROR_PRECONDITION,
+                         "the sandbox's auto_lifecycle has no single idle timeout to set: PATCH it");
+
+    AUTO(json_decref) json_t *simple = idle_policy_simple(timeout, policy.stages[0].action);
+
+    json_object_set(json_array_get(json_object_get(record.lifecycle, "stages"), 0), "at",
+                    json_object_get(json_array_get(json_object_get(simple, "stages"), 0), "at"));
+    while (json_array_remove(json_object_get(record.lifecycle, "stages"), 1) == 0)
+        continue;
+    return sandbox_update(caller, id, &(SandboxChange){.lifecycle = record.lifecycle}, key, operation, err);
+}
+
+int64_t sandbox_idle_deadline(const Caller *caller, const char *id)
+{
+    AUTO(sandbox_unref) Sandbox *sandbox = registry_find(caller, id, &(Error){0});
 
     if (!sandbox)
-        return seen > 0 ? 0 : -1;
-    return operation_submit(sandbox, action, NULL, key, operation, err);
+        return 0;
+
+    LOCK(&sandbox->lock);
+
+    return timers_next_stage_locked(sandbox);
 }
 
 int sandbox_get(const Caller *caller, const char *id, SandboxRecord *record, Error *err)
@@ -128,7 +179,8 @@ int sandbox_stats(const Caller *caller, const char *id, SandboxStats *stats, Err
     AUTO_VISIT Visit visit = {0};
     AUTO_FRAME Frame frame = {.type = REQUEST_STATS};
 
-    if (visit_open(caller, id, &visit, err) < 0 || agent_ask(visit.machine, &frame, AGENT_TIMEOUT, err) < 0)
+    if (visit_open(caller, id, FOR_LOOKING, &visit, err) < 0 ||
+        agent_ask(visit.machine, &frame, AGENT_TIMEOUT, err) < 0)
         return -1;
     *stats = (SandboxStats){
         .vcpus = machine_shape(visit.machine)->size.vcpus,

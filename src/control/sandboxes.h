@@ -8,6 +8,9 @@ typedef struct {
     const char *template, *name;
     json_t *env, *metadata;
     MachineSize size;
+    json_t *lifecycle; /* as idle.h reads it */
+    int64_t max_lifetime;
+    bool from_disk; /* of a snapshot: boot from its disk, without its memory */
 } SandboxSpec;
 
 int sandbox_create(const Caller *caller, const SandboxSpec *spec, const RequestKey *key, OperationRecord *operation,
@@ -15,6 +18,20 @@ int sandbox_create(const Caller *caller, const SandboxSpec *spec, const RequestK
 /* For the actions that take no arguments. */
 int sandbox_act(const Caller *caller, const char *id, Action action, const RequestKey *key, OperationRecord *operation,
                 Error *err);
+
+/* What is null or 0 stays. The size can change only while the sandbox is stopped, and its disk never. */
+typedef struct {
+    json_t *metadata, *lifecycle;
+    MachineSize size;
+} SandboxChange;
+
+int sandbox_update(const Caller *caller, const char *id, const SandboxChange *change, const RequestKey *key,
+                   OperationRecord *operation, Error *err);
+/* For a policy with one stage: sets its time, and restarts its clock. */
+int sandbox_set_timeout(const Caller *caller, const char *id, int64_t timeout, const RequestKey *key,
+                        OperationRecord *operation, Error *err);
+/* When the next idle stage is due if nothing uses the sandbox until then, or 0. */
+int64_t sandbox_idle_deadline(const Caller *caller, const char *id);
 
 int sandbox_get(const Caller *caller, const char *id, SandboxRecord *record, Error *err);
 

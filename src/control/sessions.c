@@ -57,7 +57,8 @@ static int create(const Caller *caller, const char *sandbox_id, SessionKind kind
 
     AUTO_RECORD(sandbox_record) SandboxRecord current = {0};
     Error unusable;
-    bool is_usable = sandbox_check_usable(sandbox, &unusable) == 0;
+    bool is_usable =
+        sandbox_check_usable(sandbox, kind == SESSION_FILE_WATCH ? FOR_ACCESS : FOR_COMMAND, &unusable) == 0;
     AUTO(sql_rollback) Database *transaction = sql_begin(store, err);
     int seen = transaction ? replay(store, key, session, err) : -1;
 

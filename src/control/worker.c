@@ -2,12 +2,17 @@
  * Carries out a sandbox's operations, so that a crash at any point loses nothing.
  *
  * A job does its work on the side, and then one transaction makes the result the sandbox's. Until then the record says
- * what it said before, any new machine belongs to nobody and is swept away at the next start, and the operation is
- * still unfinished and will be run again.
+ * what it said before: any new machine belongs to nobody and is swept away at the next start, the old one is put back
+ * in the state that the record has, and the operation runs again. After it, the operation has its result, and all that
+ * is left is to free the old machine and say so.
  */
 #include "base/log.h"
 #include "base/text.h"
 #include "control/internal.h"
+
+enum {
+    COMMIT_RETRY = 1000,
+};
 
 static void count(Control *control, size_t *counter, int change)
 {
@@ -38,15 +43,38 @@ static void dequeue(Sandbox *sandbox)
     notifier_notify(&sandbox->changed);
 }
 
+static bool holds_memory(SandboxState state)
+{
+    return state != SANDBOX_SUSPENDED && state != SANDBOX_STOPPED && state != SANDBOX_FAILED &&
+           state != SANDBOX_DELETING && state != SANDBOX_DELETED;
+}
+
+static int write_snapshots(const Job *job, Error *err)
+{
+    Database *store = job->control->store;
+    const Id *old_rest = &job->sandbox->record.rest;
+
+    if (id_is_set(&job->snapshot.id) &&
+        (table_put(store, &SNAPSHOTS, &job->snapshot, err) < 0 ||
+         store_count_stored(store, job->next.tenant.text, job->stored_bytes, true, err) < 0))
+        return -1;
+    if (!id_is_set(old_rest) || text_equal(old_rest->text, job->next.rest.text))
+        return 0;
+    return store_delete_snapshot(store, old_rest->text, err);
+}
+
 static int write_records(const Job *job, Error *err)
 {
     Database *store = job->control->store;
+    const SandboxRecord *before = &job->sandbox->record, *next = &job->next;
     AUTO(sql_rollback) Database *transaction = sql_begin(store, err);
+    bool takes_memory = next->state == SANDBOX_RESTORING || next->state == SANDBOX_STARTING;
 
-    if (!transaction || (job->operation && table_put(store, &OPERATIONS, job->operation, err) < 0))
-        return -1;
-    if ((job->next.state == SANDBOX_DELETED ? store_delete_sandbox(store, job->next.id.text, err)
-                                            : table_put(store, &SANDBOXES, &job->next, err)) < 0)
+    if (!transaction || (job->operation && table_put(store, &OPERATIONS, job->operation, err) < 0) ||
+        write_snapshots(job, err) < 0 ||
+        (next->state == SANDBOX_DELETED ? store_delete_sandbox(store, next->id.text, err)
+                                        : table_put(store, &SANDBOXES, next, err)) < 0 ||
+        (takes_memory && !holds_memory(before->state) && quota_check(store, next->tenant.text, false, err) < 0))
         return -1;
     return sql_commit(TAKE(transaction), err);
 }
@@ -54,18 +82,32 @@ static int write_records(const Job *job, Error *err)
 static void publish_locked(Job *job)
 {
     Sandbox *sandbox = job->sandbox;
+    Error checked_before;
 
     sandbox_record_free(&sandbox->record);
     record_copy(&SANDBOXES, &job->next, &sandbox->record);
+    idle_policy_read(sandbox->record.lifecycle, &sandbox->policy, &checked_before);
     sandbox->machine = job->machine;
+    snapshot_record_free(&job->snapshot);
     notifier_notify(&sandbox->changed);
 }
 
-/* Makes the job's record, machine and operation the truth. */
+static bool is_automatic(const OperationRecord *operation)
+{
+    return !operation || json_is_true(json_object_get(operation->arguments, "automatic"));
+}
+
+/* Makes the job's record, machine, snapshot and operation the truth. */
 static int commit(Job *job, Error *err)
 {
-    LOCK(&job->sandbox->lock);
+    Sandbox *sandbox = job->sandbox;
 
+    LOCK(&sandbox->lock);
+
+    if (!is_automatic(job->operation))
+        sandbox_touch_locked(sandbox, job->machine != sandbox->machine || job->next.state != sandbox->record.state);
+    job->next.accessed_at = sandbox->accessed_at;
+    job->next.commanded_at = sandbox->commanded_at;
     job->next.machine = job->machine ? *machine_id(job->machine) : (Id){0};
     job->next.updated_at = clock_wall();
     if (write_records(job, err) < 0)
@@ -77,15 +119,12 @@ static int commit(Job *job, Error *err)
 /* For what has happened whether or not it can be written down, as on a full disk. It is tried until it can. */
 static void commit_regardless(Job *job)
 {
-    enum {
-        RETRY = 1000
-    };
     Error err;
 
     for (int attempt = 0; commit(job, &err) < 0; attempt++) {
         if (attempt == 0)
             log_error("sandbox %s: %s", job->next.id.text, err.message);
-        if (wait_pause(RETRY, wait_or_cancel(WAIT_FOREVER, job->control->stop_fd), &err) < 0) {
+        if (wait_pause(COMMIT_RETRY, wait_or_cancel(WAIT_FOREVER, job->control->stop_fd), &err) < 0) {
             LOCK(&job->sandbox->lock);
 
             publish_locked(job);
@@ -98,7 +137,11 @@ static void commit_regardless(Job *job)
 
 static Job job_open(Sandbox *sandbox, OperationRecord *operation)
 {
-    Job job = {.control = sandbox->control, .sandbox = sandbox, .operation = operation, .machine = sandbox->machine};
+    Job job = {.control = sandbox->control,
+               .sandbox = sandbox,
+               .operation = operation,
+               .machine = sandbox->machine,
+               .result = json_object()};
 
     record_copy(&SANDBOXES, &sandbox->record, &job.next);
     return job;
@@ -106,75 +149,153 @@ static Job job_open(Sandbox *sandbox, OperationRecord *operation)
 
 static void job_close(Job *job)
 {
+    if (job->deposit)
+        deposit_close(job->deposit);
+    json_decref(job->result);
+    snapshot_record_free(&job->snapshot);
     sandbox_record_free(&job->next);
 }
 
-static void end_operation(OperationRecord *operation, SandboxState state, const Error *failure)
+/* Brings a machine that a job left at some point of its way back to the state in the record. */
+static void settle(Sandbox *sandbox)
 {
-    operation->state = failure ? OPERATION_FAILED : OPERATION_SUCCEEDED;
+    SandboxState state = sandbox->record.settled;
+    Machine *machine = sandbox->machine;
+    Error err;
+
+    if ((state != SANDBOX_RUNNING && state != SANDBOX_PAUSED) || !machine_is_alive(machine))
+        return;
+    if (machine_resume(machine, state == SANDBOX_RUNNING ? hostname_of(&sandbox->id).text : NULL, &err) < 0 ||
+        (state == SANDBOX_PAUSED && machine_pause(machine, &err) < 0))
+        log_warning("sandbox %s may not be %s: %s", sandbox->id.text, SANDBOX_STATE_NAMES[state], err.message);
+}
+
+static void mark_succeeded(OperationRecord *operation)
+{
+    operation->state = OPERATION_SUCCEEDED;
     operation->completed_at = clock_wall();
-    if (failure) {
-        operation->error_kind = failure->kind;
-        operation->error = text_duplicate(failure->message);
-    } else {
-        operation->result = operation->result ? operation->result : json_object();
-        json_object_set_new(operation->result, "state", json_string(SANDBOX_STATE_NAMES[state]));
-    }
+}
+
+/* A suspend or a snapshot is acknowledged only when a loss of power would not undo it. */
+static int conclude(Job *job, Machine *replaced, Error *err)
+{
+    int result = sql_make_durable(job->control->store, err);
+
+    if (replaced)
+        machine_destroy(replaced);
+    if (result < 0)
+        return -1;
+    mark_succeeded(job->operation);
+    commit_regardless(job);
+    return 0;
+}
+
+/* The machine goes first: that makes room on a full disk, and nothing is left when the operation says so. */
+static void finish_delete(Job *job)
+{
+    Machine *machine = TAKE(job->machine);
+
+    if (machine)
+        machine_destroy(machine_ref(machine));
+    job->next.rest = (Id){0};
+    mark_succeeded(job->operation);
+    commit_regardless(job);
+    if (machine)
+        machine_unref(machine);
 }
 
 static int run_job(Job *job, const Transition *transition, Error *err)
 {
+    OperationRecord *operation = job->operation;
     Machine *old = job->machine;
 
-    job->operation->state = OPERATION_RUNNING;
-    job->operation->started_at = clock_wall();
+    if (operation->state == OPERATION_RUNNING && transition->to != SANDBOX_DELETED)
+        settle(job->sandbox);
+    operation->state = OPERATION_RUNNING;
+    operation->started_at = clock_wall();
     job->next.state = transition->via;
-    /* A delete must work on a full disk, and makes room. */
-    if ((commit(job, err) < 0 && transition->to != SANDBOX_DELETED) ||
-        (transition->run && transition->run(job, err) < 0))
+    if (commit(job, err) < 0 && transition->to != SANDBOX_DELETED)
+        return -1;
+    job->has_begun = true;
+    if (transition->run && transition->run(job, err) < 0)
         return -1;
     job->next.state = job->next.settled = transition->to;
-    end_operation(job->operation, transition->to, NULL);
-    if (transition->to != SANDBOX_DELETED)
-        return commit(job, err);
-    if (old)
-        machine_destroy(machine_ref(old));
-    job->machine = NULL;
-    commit_regardless(job);
-    if (old)
-        machine_unref(old);
-    return 0;
+    json_set(job->result, "state", json_text(SANDBOX_STATE_NAMES[transition->to]));
+    operation->result = TAKE(job->result);
+    if (transition->to == SANDBOX_DELETED) {
+        finish_delete(job);
+        return 0;
+    }
+
+    bool is_simple = !id_is_set(&job->snapshot.id) && (!old || old == job->machine);
+
+    if (is_simple)
+        mark_succeeded(operation);
+    if (commit(job, err) < 0)
+        return -1;
+    return is_simple ? 0 : conclude(job, old != job->machine ? old : NULL, err);
 }
 
 /* The sandbox is as it was; and one that never came to be is no more. */
 static void undo_job(Job *failed, Error *why)
 {
     Sandbox *sandbox = failed->sandbox;
-    AUTO_JOB Job job = job_open(sandbox, failed->operation);
+    OperationRecord *operation = failed->operation;
+    AUTO_JOB Job job = job_open(sandbox, operation);
 
     if (failed->machine && failed->machine != sandbox->machine)
         machine_destroy(failed->machine);
-    error_wrap(why, "cannot %s %s", ACTION_NAMES[job.operation->action], sandbox->id.text);
+    if (failed->has_begun && operation->action != ACTION_UPDATE && operation->action != ACTION_ROLLBACK)
+        settle(sandbox);
+    /* The next server runs it again. */
+    if (failed->control->is_stopping)
+        return;
+    error_wrap(why, "cannot %s %s", ACTION_NAMES[operation->action], sandbox->id.text);
     log_warning("%s", why->message);
     if (job.next.settled == SANDBOX_CREATING)
         job.next.settled = SANDBOX_DELETED;
     job.next.state = job.next.settled;
-    end_operation(job.operation, job.next.state, why);
+    json_decref(TAKE(operation->result));
+    operation->state = OPERATION_FAILED;
+    operation->completed_at = clock_wall();
+    operation->error_kind =
+        why->kind == ERROR_INTERNAL && (why->errnum == ENOSPC || why->errnum == EDQUOT) ? ERROR_CAPACITY : why->kind;
+    operation->error = text_duplicate(why->message);
     commit_regardless(&job);
+    if (is_automatic(operation))
+        timers_back_off(sandbox);
+}
+
+/* True if it may have left chunks that nothing needs. */
+static bool perform(Sandbox *sandbox, OperationRecord *operation)
+{
+    AUTO_JOB Job job = job_open(sandbox, operation);
+    Id old_rest = sandbox->record.rest;
+    Transition transition;
+    Error err;
+    int result;
+
+    if (operation->result)
+        result = conclude(&job, NULL, &err);
+    else if (transition_find(operation->action, sandbox->record.settled, &transition))
+        result = run_job(&job, &transition, &err);
+    else
+        result = sandbox_not_running(&sandbox->record, &err);
+    if (result < 0) {
+        undo_job(&job, &err);
+        return job.deposit != NULL;
+    }
+    log_info("sandbox %s: %s, now %s", sandbox->id.text, ACTION_NAMES[operation->action],
+             SANDBOX_STATE_NAMES[job.next.state]);
+    return id_is_set(&old_rest) && !text_equal(old_rest.text, job.next.rest.text);
 }
 
 static void run_operation(Sandbox *sandbox, OperationRecord *operation)
 {
-    const Transition *transition = transition_find(operation->action, sandbox->record.settled);
     bool existed = sandbox->record.settled != SANDBOX_DELETED;
-    AUTO_JOB Job job = job_open(sandbox, operation);
-    Error err;
 
-    if ((transition ? run_job(&job, transition, &err) : sandbox_not_running(&sandbox->record, &err)) < 0)
-        undo_job(&job, &err);
-    else
-        log_info("sandbox %s: %s, now %s", sandbox->id.text, ACTION_NAMES[operation->action],
-                 SANDBOX_STATE_NAMES[job.next.state]);
+    if (perform(sandbox, operation))
+        collector_request(sandbox->control, &sandbox->tenant);
     dequeue(sandbox);
     if (existed && sandbox->record.settled == SANDBOX_DELETED)
         registry_remove(sandbox);
@@ -182,16 +303,19 @@ static void run_operation(Sandbox *sandbox, OperationRecord *operation)
 
 static bool has_died(const Sandbox *sandbox)
 {
-    return sandbox->machine && sandbox->record.settled != SANDBOX_FAILED && !machine_is_alive(sandbox->machine);
+    SandboxState state = sandbox->record.settled;
+
+    return (state == SANDBOX_RUNNING || state == SANDBOX_PAUSED) && !machine_is_alive(sandbox->machine);
 }
 
-/* The machine's files stay, since its disk may hold the only copy of someone's work. */
+/* The machine's disk stays, since it may hold the only copy of someone's work. */
 static void record_death(Sandbox *sandbox)
 {
     AUTO_JOB Job job = job_open(sandbox, NULL);
     char reason[ERROR_MESSAGE_MAX];
 
     job.next.workload_failed = machine_explain_death(sandbox->machine, reason, sizeof reason);
+    machine_halt(sandbox->machine);
     free(job.next.failure);
     job.next.failure = text_duplicate(reason);
     job.next.state = job.next.settled = SANDBOX_FAILED;
@@ -199,34 +323,63 @@ static void record_death(Sandbox *sandbox)
     commit_regardless(&job);
 }
 
-static bool has_work_locked(const Sandbox *sandbox)
+typedef enum {
+    WORK_NONE,
+    WORK_DEATH,
+    WORK_OPERATION,
+    WORK_TIMERS,
+} Work;
+
+static Work find_work_locked(const Sandbox *sandbox)
 {
-    return !sandbox->control->is_stopping && (has_died(sandbox) || !STAILQ_EMPTY(&sandbox->queue));
+    if (sandbox->control->is_stopping)
+        return WORK_NONE;
+    if (has_died(sandbox))
+        return WORK_DEATH;
+    if (!STAILQ_EMPTY(&sandbox->queue))
+        return WORK_OPERATION;
+    return timers_are_due_locked(sandbox) ? WORK_TIMERS : WORK_NONE;
 }
 
-/* Gives false, and resigns in the same step, when there is nothing to do. */
-static bool take_work(Sandbox *sandbox, Queued **next)
+/* When there is nothing to do, the worker resigns in the same step. */
+static Work take_work(Sandbox *sandbox, Queued **next)
 {
     LOCK(&sandbox->lock);
+    Work work = find_work_locked(sandbox);
 
-    *next = has_died(sandbox) ? NULL : STAILQ_FIRST(&sandbox->queue);
-    return sandbox->has_worker = has_work_locked(sandbox);
+    *next = STAILQ_FIRST(&sandbox->queue);
+    sandbox->has_worker = work != WORK_NONE;
+    return work;
 }
 
 static void *work(void *argument)
 {
     Sandbox *sandbox = argument;
     Control *control = sandbox->control;
+    Queued *next;
 
-    for (Queued *next; take_work(sandbox, &next);) {
-        if (next)
+    for (Work kind; (kind = take_work(sandbox, &next)) != WORK_NONE;) {
+        if (kind == WORK_OPERATION)
             run_operation(sandbox, &next->operation);
-        else
+        else if (kind == WORK_DEATH)
             record_death(sandbox);
+        else
+            timers_fire(sandbox);
     }
     sandbox_unref(sandbox);
     count(control, &control->workers, -1);
     return NULL;
+}
+
+static bool has_too_many_workers(Control *control)
+{
+    enum {
+        WORKERS_FOR_TIMERS_MAX = 256
+    };
+
+    LOCK(&control->lock);
+
+    return control->workers >= WORKERS_FOR_TIMERS_MAX;
 }
 
 void worker_wake(Sandbox *sandbox)
@@ -236,8 +389,10 @@ void worker_wake(Sandbox *sandbox)
 
     {
         LOCK(&sandbox->lock);
+        Work kind = sandbox->has_worker ? WORK_NONE : find_work_locked(sandbox);
 
-        if (sandbox->has_worker || !has_work_locked(sandbox))
+        /* Operations are bounded by their queue. Timers can wait for the next tick. */
+        if (kind == WORK_NONE || (kind == WORK_TIMERS && has_too_many_workers(control)))
             return;
         sandbox->has_worker = true;
         count(control, &control->workers, 1);

@@ -85,6 +85,6 @@ int handle_process_list(Request *request, Error *err)
 {
     AUTO_BUFFER Buffer frames = {0};
 
-    processes_list(&frames);
+    frame_put_number(&request->reply, FIELD_TIME, (uint64_t)processes_list(&frames));
     return io_write(request->fd, buffer_bytes(&frames), WAIT_FOREVER, err);
 }

@@ -9,7 +9,9 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "base/id.h"
 #include "base/text.h"
+#include "base/thread.h"
 #include "guest/boot.h"
 #include "guest/network.h"
 #include "guest/output.h"
@@ -114,13 +116,30 @@ static int set_hostname(const char *name, Error *err)
     return 0;
 }
 
+/* A sandbox that wakes keeps any hostname that it gave itself. One that is new, such as a fork, gets its own. */
+static int take_identity(const char *name, Error *err)
+{
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static Id identity;
+
+    LOCK(&lock);
+
+    if (text_equal(identity.text, name))
+        return 0;
+    if (set_hostname(name, err) < 0)
+        return -1;
+    identity = id_of(name);
+    output_abandon_holds();
+    return 0;
+}
+
 int handle_greet(Request *request, Error *err)
 {
     const Frame *greeting = &request->frame;
     const char *hostname = frame_text(greeting, FIELD_HOSTNAME);
 
     if (set_clock(frame_number(greeting, FIELD_TIME), err) < 0 ||
-        reseed(frame_bytes(greeting, FIELD_ENTROPY), err) < 0 || (hostname && set_hostname(hostname, err) < 0))
+        reseed(frame_bytes(greeting, FIELD_ENTROPY), err) < 0 || (hostname && take_identity(hostname, err) < 0))
         return -1;
     output_set_limit(frame_number(greeting, FIELD_LIMIT));
     output_renew_holds();

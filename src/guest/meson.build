@@ -2,6 +2,7 @@ agent_sources = files(
   'account.c',
   'boot.c',
   'commands.c',
+  'diff.c',
   'files.c',
   'greeting.c',
   'main.c',

@@ -17,8 +17,9 @@ enum {
     MEMORY_MAX = 12 * 1024 * 1024,
     LOG_SIZE_MIN = 512 * 1024, /* a log keeps this much, however large the others are */
     MARGIN_MAX = 32 * 1024 * 1024,
-    BUDGET_IN_LOGS = 4, /* all logs together get this many times the limit of one, */
-    BUDGET_OF_DISK = 4, /* and one part in this many of the disk */
+    ROOM_RECHECK = 1000, /* other logs shrinking, or a greeting, can make room too */
+    BUDGET_IN_LOGS = 4,  /* all logs together get this many times the limit of one, */
+    BUDGET_OF_DISK = 4,  /* and one part in this many of the disk */
 };
 
 typedef struct __attribute__((packed)) {
@@ -41,6 +42,7 @@ struct Reader {
     Id name;
     uint64_t offset;
     int64_t progressed_at;
+    uint64_t lineage;
     Listener listener; /* not open once it has left */
 };
 
@@ -61,6 +63,7 @@ static struct {
     uint64_t disk_size;
     _Atomic uint64_t limit, total, in_memory;
     _Atomic int64_t renewed_at;
+    _Atomic uint64_t lineage; /* counts the times that the holds were abandoned */
 } logs = {.directory = -1, .disk_size = UINT64_MAX, .limit = LOG_SIZE_MIN};
 
 void output_store_in(int directory)
@@ -80,6 +83,11 @@ void output_set_limit(uint64_t bytes_per_log)
 void output_renew_holds(void)
 {
     logs.renewed_at = clock_monotonic();
+}
+
+void output_abandon_holds(void)
+{
+    logs.lineage++;
 }
 
 bool output_is_over_budget(void)
@@ -132,7 +140,7 @@ static Reader *add_reader(Output *output, const char *name, uint64_t offset)
 {
     Reader *reader = allocate(sizeof *reader);
 
-    *reader = (Reader){output->readers, output, id_of(name), offset, clock_monotonic(), {0}};
+    *reader = (Reader){output->readers, output, id_of(name), offset, clock_monotonic(), logs.lineage, {0}};
     output->readers = reader;
     return reader;
 }
@@ -165,7 +173,7 @@ static int64_t waited_for_until(const Reader *reader)
 {
     int64_t renewed_at = logs.renewed_at;
 
-    return MAX(reader->progressed_at, renewed_at) + OUTPUT_PATIENCE;
+    return reader->lineage == logs.lineage ? MAX(reader->progressed_at, renewed_at) + OUTPUT_PATIENCE : 0;
 }
 
 static bool has_left(const Reader *reader)
@@ -239,7 +247,7 @@ static void make_room(Output *output)
     if (!try_to_make_room(output) || listener_open(&listener, &output->consumed, &err) < 0)
         return;
     while ((until = try_to_make_room(output)))
-        listener_wait(&listener, (Wait){until, -1}, &err);
+        listener_wait(&listener, wait_at_most((Wait){until, -1}, ROOM_RECHECK), &err);
 }
 
 /* Bytes join the last record while no reader has seen it, so a flood of small writes makes few events. */

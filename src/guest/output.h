@@ -28,6 +28,8 @@ void output_store_in(int directory);
 void output_set_limit(uint64_t bytes_per_log);
 /* Starts every reader's time afresh: the machine stood still, which was no fault of theirs. */
 void output_renew_holds(void);
+/* Nobody who has read so far will come back: this is now another sandbox. */
+void output_abandon_holds(void);
 /* True when all logs together pass their share of the disk or of memory. */
 bool output_is_over_budget(void);
 

@@ -50,6 +50,7 @@ static struct {
     Process *newest;
     size_t count, running, description_bytes;
     uint64_t groups_made;
+    int64_t last_ended_at;
 } table = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
 static void process_free(Process *process)
@@ -195,7 +196,8 @@ static void record_end(Process *process)
     frame_put_number(description, FIELD_SIGNAL, (uint64_t)signal);
     frame_put_number(description, FIELD_EXIT_CODE,
                      (uint64_t)(signal ? SHELL_SIGNAL_BASE + signal : WEXITSTATUS(process->status)));
-    frame_put_number(description, FIELD_TIME, (uint64_t)clock_wall());
+    table.last_ended_at = clock_wall();
+    frame_put_number(description, FIELD_TIME, (uint64_t)table.last_ended_at);
     table.description_bytes += description->fields.size;
     process->ended = true;
     process->has_group = has_group;
@@ -310,7 +312,7 @@ void process_describe(Process *process, Frame *frame)
     buffer_append(&frame->fields, process->description.fields.data, process->description.fields.size);
 }
 
-void processes_list(Buffer *frames)
+int64_t processes_list(Buffer *frames)
 {
     LOCK(&table.lock);
 
@@ -318,6 +320,7 @@ void processes_list(Buffer *frames)
         if (!process->ended)
             frame_encode(&(Frame){FRAME_ITEM, process->description.fields}, frames);
     }
+    return table.last_ended_at;
 }
 
 int process_signal(Process *process, int signal, Error *err)

@@ -24,8 +24,8 @@ DEFINE_AUTO(Process, process_unref)
 
 Output *process_output(Process *process);
 void process_describe(Process *process, Frame *frame);
-/* Appends one FRAME_ITEM for each that has not ended. */
-void processes_list(Buffer *frames);
+/* Appends one FRAME_ITEM for each that has not ended. Gives the time at which one last did. */
+int64_t processes_list(Buffer *frames);
 
 /* To the process group; SIGKILL goes to all that the command ever started, also after its end. */
 int process_signal(Process *process, int signal, Error *err);

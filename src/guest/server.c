@@ -6,6 +6,7 @@
 #include "base/socket.h"
 #include "base/thread.h"
 #include "guest/commands.h"
+#include "guest/diff.h"
 #include "guest/files.h"
 #include "guest/greeting.h"
 #include "guest/tracking.h"
@@ -31,6 +32,7 @@ static Handler *const HANDLERS[] = {
     [REQUEST_MKDIR] = handle_mkdir,     [REQUEST_REMOVE] = handle_remove,
     [REQUEST_RENAME] = handle_rename,   [REQUEST_WATCH] = handle_watch,
     [REQUEST_TRACK] = handle_track,     [REQUEST_CHANGED] = handle_changed,
+    [REQUEST_DIFF] = handle_diff,
 };
 
 static struct {

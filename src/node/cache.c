@@ -21,6 +21,7 @@ struct Snapshot {
     Id id;
     uint64_t size;
     int references;
+    bool is_dropped;
     bool is_ready; /* otherwise a thread is producing or evicting it */
 };
 
@@ -75,19 +76,28 @@ static void remove_directory(const char *path)
 static Snapshot *choose_victim(Node *node)
 {
     LOCK(&node->lock);
-    Snapshot *oldest = NULL;
+    Snapshot *victim = NULL;
     uint64_t unused = 0;
 
     for (Snapshot *snapshot = TAILQ_FIRST(&node->snapshots); snapshot; snapshot = TAILQ_NEXT(snapshot, link)) {
-        if (snapshot->is_ready && snapshot->references == 0) {
-            oldest = oldest ? oldest : snapshot;
-            unused += snapshot->size;
-        }
+        if (!snapshot->is_ready || snapshot->references > 0)
+            continue;
+        if (!victim || snapshot->is_dropped)
+            victim = snapshot;
+        unused += snapshot->size;
     }
-    if (!oldest || unused <= node->config.cache_size)
+    if (!victim || (!victim->is_dropped && unused <= node->config.cache_size))
         return NULL;
-    oldest->is_ready = false;
-    return oldest;
+    victim->is_ready = false;
+    return victim;
+}
+
+static void evict(Node *node)
+{
+    for (Snapshot *victim; (victim = choose_victim(node));) {
+        remove_directory(snapshot_path(victim, NULL).text);
+        forget(victim);
+    }
 }
 
 static void release(Snapshot *snapshot)
@@ -104,10 +114,7 @@ void snapshot_unref(Snapshot *snapshot)
     Node *node = snapshot->node;
 
     release(snapshot);
-    for (Snapshot *victim; (victim = choose_victim(node));) {
-        remove_directory(snapshot_path(victim, NULL).text);
-        forget(victim);
-    }
+    evict(node);
 }
 
 static Snapshot *find_locked(Node *node, const Id *id)
@@ -117,6 +124,18 @@ static Snapshot *find_locked(Node *node, const Id *id)
     while (snapshot && !text_equal(snapshot->id.text, id->text))
         snapshot = TAILQ_NEXT(snapshot, link);
     return snapshot;
+}
+
+void node_drop_snapshot(Node *node, const Id *id)
+{
+    {
+        LOCK(&node->lock);
+        Snapshot *snapshot = find_locked(node, id);
+
+        if (snapshot)
+            snapshot->is_dropped = true;
+    }
+    evict(node);
 }
 
 uint64_t cache_size_of(Node *node, const Id *id)
@@ -214,15 +233,19 @@ int cache_open(Node *node, Error *err)
     return 0;
 }
 
-int cache_remove_drafts(Error *err)
+int cache_sweep(Node *node, const Strings *wanted, Error *err)
 {
     AUTO_STRINGS Strings names = {0};
 
     if (directory_list(AT_FDCWD, DIR_SNAPSHOTS, &names, err) < 0)
         return -1;
     for (size_t i = 0; i < names.count; i++) {
-        if (text_after(names.items[i], DRAFT_PREFIX))
-            remove_directory(layout_path(DIR_SNAPSHOTS, names.items[i], NULL).text);
+        Id id = id_of(names.items[i]);
+
+        if (text_after(id.text, DRAFT_PREFIX))
+            remove_directory(layout_path(DIR_SNAPSHOTS, id.text, NULL).text);
+        else if (!text_after(id.text, BOOT_SNAPSHOT_PREFIX) && !strings_contain(wanted, id.text))
+            node_drop_snapshot(node, &id);
     }
     return 0;
 }

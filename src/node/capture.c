@@ -22,6 +22,11 @@ typedef struct {
     const WarmUp *warm_up;
 } Boot;
 
+typedef struct {
+    Machine *machine;
+    const CaptureOptions *options;
+} Capture;
+
 static int save_in_vmm(Machine *machine, Error *err)
 {
     VmmPlan plan = machine_plan(machine, false);
@@ -35,7 +40,7 @@ static int save_in_vmm(Machine *machine, Error *err)
     return plan.vmm->capture(&control, &plan, &(VmmMemory){proc.fds[0], proc.fds[1], proc.fds[2]}, new_memory, err);
 }
 
-int capture_instant(Machine *machine, const char *directory, Error *err)
+static int capture_instant(Machine *machine, const char *directory, Error *err)
 {
     if (save_in_vmm(machine, err) < 0)
         return -1;
@@ -46,7 +51,7 @@ int capture_instant(Machine *machine, const char *directory, Error *err)
     return disk < 0 ? -1 : 0;
 }
 
-int capture_flatten(Machine *machine, const char *directory, Error *err)
+static int capture_flatten(Machine *machine, const char *directory, Error *err)
 {
     AUTO_FD int changes = -1, memory = -1, state = -1;
     AUTO_BUFFER Buffer devices = {0};
@@ -62,14 +67,33 @@ int capture_flatten(Machine *machine, const char *directory, Error *err)
     return sparse_overlay(changes, memory, machine->shape.size.memory_mib * MIB, err);
 }
 
+static int produce_capture(void *context, const char *directory, Error *err)
+{
+    const Capture *capture = context;
+    const CaptureOptions *options = capture->options;
+
+    if ((!options->is_paused && machine_pause(capture->machine, err) < 0) ||
+        capture_instant(capture->machine, directory, err) < 0 ||
+        (options->resume_as && machine_resume(capture->machine, options->resume_as, err) < 0))
+        return -1;
+    return capture_flatten(capture->machine, directory, err);
+}
+
+Snapshot *machine_capture(Machine *machine, const Id *id, const CaptureOptions *options, Error *err)
+{
+    return cache_get(machine->node, id, produce_capture, &(Capture){machine, options}, err);
+}
+
 /* How the command ends does not matter. */
-static int warm_up(Machine *machine, const WarmUp *warm_up, Error *err)
+int machine_warm_up(Machine *machine, const WarmUp *warm_up, Error *err)
 {
     int64_t timeout = machine->node->config.boot_timeout;
     AUTO_FRAME Frame frame = {.type = REQUEST_RUN};
     AUTO_CALL Call call = CALL_NONE;
 
-    frame_put_text(&frame, FIELD_PROCESS, "warm-up");
+    if (!warm_up->command)
+        return 0;
+    frame_put_text(&frame, FIELD_PROCESS, id_generate("warm_").text);
     frame_put_text(&frame, FIELD_ARGUMENT, "/bin/sh");
     frame_put_text(&frame, FIELD_ARGUMENT, "-c");
     frame_put_text(&frame, FIELD_ARGUMENT, warm_up->command);
@@ -88,13 +112,12 @@ static int warm_up(Machine *machine, const WarmUp *warm_up, Error *err)
 
 static int boot_and_capture(const Boot *boot, const char *directory, Error *err)
 {
-    AUTO(machine_destroy) Machine *machine = machine_boot(boot->node, boot->shape, err);
+    Path blank = layout_path(DIR_RUNTIMES, boot->shape->runtime.text, FILE_BLANK_DISK);
+    AUTO(machine_destroy) Machine *machine = machine_boot(boot->node, boot->shape, blank.text, err);
 
-    if (!machine || machine_greet(machine, "sandbox", err) < 0 ||
-        (boot->warm_up->command && warm_up(machine, boot->warm_up, err) < 0) || machine_pause(machine, err) < 0 ||
-        capture_instant(machine, directory, err) < 0)
+    if (!machine || machine_greet(machine, "sandbox", err) < 0 || machine_warm_up(machine, boot->warm_up, err) < 0)
         return -1;
-    return capture_flatten(machine, directory, err);
+    return produce_capture(&(Capture){machine, &(CaptureOptions){0}}, directory, err);
 }
 
 static int produce_boot_snapshot(void *context, const char *directory, Error *err)
@@ -118,7 +141,7 @@ static Id boot_snapshot_id(const Shape *shape, const WarmUp *warm_up)
                                warm_up->command ? warm_up->command : "");
     Id id = {0};
 
-    TEXT_FORMAT(id.text, "boot_%.32s", digest_text(digest_of(bytes_of_text(recipe))).text);
+    TEXT_FORMAT(id.text, BOOT_SNAPSHOT_PREFIX "%.32s", digest_text(digest_of(bytes_of_text(recipe))).text);
     return id;
 }
 

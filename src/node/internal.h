@@ -10,6 +10,8 @@
 #include "keeper/protocol.h"
 #include "node/node.h"
 
+#define BOOT_SNAPSHOT_PREFIX "boot_"
+
 enum {
     /* A loaded host, or an emulated one, is slow; a dead VM ends every wait at once. */
     VMM_TIMEOUT = 120 * 1000,
@@ -37,7 +39,7 @@ struct Machine {
 };
 
 /* machine.c */
-Machine *machine_boot(Node *node, const Shape *shape, Error *err);
+Machine *machine_boot(Node *node, const Shape *shape, const char *disk, Error *err);
 Path machine_path(const Machine *machine, const char *file);
 /* A wait that ends when the VMM does. */
 Wait machine_wait(const Machine *machine, int64_t duration);
@@ -56,7 +58,7 @@ void keeper_read_ending(const Id *machine, KeeperEnding *ending);
 typedef int Producer(void *context, const char *directory, Error *err);
 int cache_open(Node *node, Error *err);
 void cache_close(Node *node);
-int cache_remove_drafts(Error *err);
+int cache_sweep(Node *node, const Strings *wanted, Error *err);
 Snapshot *cache_get(Node *node, const Id *id, Producer *produce, void *context, Error *err);
 /* 0 if it is not there. */
 uint64_t cache_size_of(Node *node, const Id *id);
@@ -67,7 +69,3 @@ int files_create(const char *path, mode_t mode, uint64_t size, Error *err);
 int files_clone(const char *from, const char *to, mode_t mode, Error *err);
 int files_link(const char *from, const char *to, Error *err);
 int files_check_holes(Error *err);
-
-/* capture.c. The first needs the machine paused; the second does not. */
-int capture_instant(Machine *machine, const char *directory, Error *err);
-int capture_flatten(Machine *machine, const char *directory, Error *err);

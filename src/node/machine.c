@@ -65,8 +65,8 @@ static int watch(Machine *machine, Error *err)
 
     LOCK(&node->lock);
 
-    if (epoll_ctl(node->deaths, EPOLL_CTL_ADD, machine->process,
-                  &(struct epoll_event){EPOLLIN | EPOLLONESHOT, {.ptr = machine}}) < 0)
+    if (epoll_ctl(node->deaths, EPOLL_CTL_ADD, machine->process, &(struct epoll_event){EPOLLIN | EPOLLONESHOT, {0}}) <
+        0)
         return error_system(err, "watch the VMM");
     machine->is_watched = true;
     return 0;
@@ -98,12 +98,21 @@ void machine_unref(Machine *machine)
     free(machine);
 }
 
+void machine_halt(Machine *machine)
+{
+    static const char *const memory_files[] = {FILE_MEMORY, FILE_NEW_MEMORY};
+
+    stop_watching(machine);
+    keeper_stop(&machine->id);
+    FOR_EACH (file, memory_files)
+        unlink(machine_path(machine, *file).text);
+}
+
 void machine_destroy(Machine *machine)
 {
     Error err;
 
-    stop_watching(machine);
-    keeper_stop(&machine->id);
+    machine_halt(machine);
     if (tree_remove(AT_FDCWD, machine_path(machine, NULL).text, &err) < 0)
         log_warning("machine %s: %s", machine->id.text, err.message);
     machine_unref(machine);
@@ -256,11 +265,9 @@ Machine *machine_restore(Node *node, const Shape *shape, Snapshot *snapshot, Err
     return start(node, shape, snapshot_path(snapshot, FILE_DISK).text, snapshot, err);
 }
 
-Machine *machine_boot(Node *node, const Shape *shape, Error *err)
+Machine *machine_boot(Node *node, const Shape *shape, const char *disk, Error *err)
 {
-    AUTO(machine_destroy)
-    Machine *machine =
-        start(node, shape, layout_path(DIR_RUNTIMES, shape->runtime.text, FILE_BLANK_DISK).text, NULL, err);
+    AUTO(machine_destroy) Machine *machine = start(node, shape, disk, NULL, err);
     AUTO_CALL Call call = CALL_NONE;
     AUTO_FRAME Frame request = {.type = REQUEST_STATS};
     int64_t timeout = node->config.boot_timeout;
@@ -274,6 +281,16 @@ Machine *machine_boot(Node *node, const Shape *shape, Error *err)
         error_set(err, ERROR_INTERNAL, "the guest did not boot within %d s", (int)(timeout / 1000));
     blame_death(machine, err);
     return NULL;
+}
+
+Machine *machine_boot_snapshot(Node *node, const Shape *shape, Snapshot *snapshot, Error *err)
+{
+    return machine_boot(node, shape, snapshot_path(snapshot, FILE_DISK).text, err);
+}
+
+Machine *machine_boot_again(const Machine *ended, const Shape *shape, Error *err)
+{
+    return machine_boot(ended->node, shape, machine_path(ended, FILE_DISK).text, err);
 }
 
 int machine_greet(Machine *machine, const char *hostname, Error *err)
@@ -311,13 +328,16 @@ static int set_running(Machine *machine, bool running, Error *err)
     return 0;
 }
 
-int machine_pause(Machine *machine, Error *err)
+int machine_freeze(Machine *machine, int64_t timeout, Error *err)
 {
     AUTO_FRAME Frame frame = {.type = REQUEST_FREEZE};
 
-    if (agent_ask(machine, &frame, VMM_TIMEOUT, err) < 0)
-        return blame_death(machine, err);
-    return set_running(machine, false, err);
+    return agent_ask(machine, &frame, timeout, err) < 0 ? blame_death(machine, err) : 0;
+}
+
+int machine_pause(Machine *machine, Error *err)
+{
+    return machine_freeze(machine, VMM_TIMEOUT, err) < 0 ? -1 : set_running(machine, false, err);
 }
 
 int machine_resume(Machine *machine, const char *hostname, Error *err)

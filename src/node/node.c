@@ -33,7 +33,7 @@ int node_sweep(Node *node, const Strings *wanted, Error *err)
 {
     AUTO_STRINGS Strings names = {0};
 
-    if (cache_remove_drafts(err) < 0 || directory_list(AT_FDCWD, DIR_MACHINES, &names, err) < 0)
+    if (cache_sweep(node, wanted, err) < 0 || directory_list(AT_FDCWD, DIR_MACHINES, &names, err) < 0)
         return -1;
     for (size_t i = 0; i < names.count; i++) {
         Id id = id_of(names.items[i]);
@@ -46,23 +46,14 @@ int node_sweep(Node *node, const Strings *wanted, Error *err)
     return 0;
 }
 
-/* Under the lock, no machine can be freed between the event and the use of its pointer. */
-static bool take_death(Node *node, Id *machine)
+int node_wait_for_death(Node *node, Wait wait, Error *err)
 {
-    LOCK(&node->lock);
-    struct epoll_event event;
+    enum {
+        DEATHS_AT_ONCE = 64
+    };
+    struct epoll_event events[DEATHS_AT_ONCE];
 
-    if (epoll_wait(node->deaths, &event, 1, 0) != 1)
-        return false;
-    *machine = ((const Machine *)event.data.ptr)->id;
-    return true;
-}
-
-int node_wait_for_death(Node *node, Id *machine, Wait wait, Error *err)
-{
-    while (!take_death(node, machine)) {
-        if (wait_fd(node->deaths, POLLIN, wait, err) < 0)
-            return -1;
-    }
-    return 0;
+    if (wait_fd(node->deaths, POLLIN, wait, err) < 0)
+        return -1;
+    return epoll_wait(node->deaths, events, DEATHS_AT_ONCE, 0) < 0 ? error_system(err, "epoll") : 0;
 }

@@ -8,6 +8,7 @@
 #pragma once
 
 #include "base/id.h"
+#include "blob/vault.h"
 #include "vmm/vmm.h"
 
 typedef struct Node Node;
@@ -25,6 +26,7 @@ typedef struct {
     uint64_t cache_size;   /* of the snapshots that are kept ready to map, while nothing uses them */
     uint64_t output_limit; /* for each process in a guest */
     int64_t boot_timeout;
+    bool has_kvm, requires_kvm;
 } NodeConfig;
 
 Node *node_open(const NodeConfig *config, Error *err);
@@ -32,11 +34,11 @@ Node *node_open(const NodeConfig *config, Error *err);
 void node_close(Node *node);
 DEFINE_AUTO(Node, node_close)
 
-/* Removes what a crash left half made, and every machine that is not listed. For the start of the server. */
+/* For the start of the server: removes what a crash left half made, and every machine and capture not listed. */
 int node_sweep(Node *node, const Strings *wanted, Error *err);
 
 /* Until a machine's VMM ends that nobody asked to. */
-int node_wait_for_death(Node *node, Id *machine, Wait wait, Error *err);
+int node_wait_for_death(Node *node, Wait wait, Error *err);
 
 typedef struct {
     const char *user;
@@ -53,16 +55,39 @@ typedef struct {
 
 BootSnapshot node_find_boot_snapshot(Node *node, const Shape *shape, const WarmUp *warm_up);
 
+typedef struct {
+    Vault *vault;
+    const char *tenant;
+    Id manifest;
+    bool disk_only;
+} StoredSnapshot;
+
+/* The snapshot that has this id on the machine, fetched if it is not here. Without `stored` it must be here. */
+Snapshot *node_load_snapshot(Node *node, const Id *id, const StoredSnapshot *stored, Error *err);
+int snapshot_store(Snapshot *snapshot, Deposit *deposit, Receipt *receipt, Error *err);
+/* Takes it off the machine as soon as nothing holds it. */
+void node_drop_snapshot(Node *node, const Id *id);
+
+/* What a snapshot that is made here needs of a processor. The caller frees it. */
+char *node_processor_for(const Id *runtime);
+/* Says why a snapshot's memory cannot run here. */
+int node_check_restorable(const Node *node, const Id *runtime, const char *processor, Error *err);
+
 void snapshot_unref(Snapshot *snapshot);
 DEFINE_AUTO(Snapshot, snapshot_unref)
 
 /* The guest runs, but its workload stays frozen until it is greeted. */
 Machine *machine_restore(Node *node, const Shape *shape, Snapshot *snapshot, Error *err);
+/* These boot afresh: from a snapshot's disk, or from the disk that a machine left when it ended. */
+Machine *machine_boot_snapshot(Node *node, const Shape *shape, Snapshot *snapshot, Error *err);
+Machine *machine_boot_again(const Machine *ended, const Shape *shape, Error *err);
 /* Finds a machine that an earlier server started. One that has died since is found too. */
 Machine *machine_adopt(Node *node, const Id *id, const Shape *shape);
 Machine *machine_ref(Machine *machine);
 void machine_unref(Machine *machine);
 DEFINE_AUTO(Machine, machine_unref)
+/* Ends the VM and keeps its disk. */
+void machine_halt(Machine *machine);
 /* Ends the VM and removes its files. Those who still hold it find it dead. Takes the reference. */
 void machine_destroy(Machine *machine);
 DEFINE_AUTO(Machine, machine_destroy)
@@ -76,7 +101,20 @@ bool machine_explain_death(Machine *machine, char *text, size_t size);
 /* Gives the guest entropy, the time and its name, and thaws the workload. With no name, it stays frozen. */
 int machine_greet(Machine *machine, const char *hostname, Error *err);
 
-/* Freezes the workload, then stops the processors. After a failure the machine may be in any state between. */
+/* Runs the command and waits for it, so that what it needs is at hand for the next. */
+int machine_warm_up(Machine *machine, const WarmUp *warm_up, Error *err);
+
+/* Freezes the workload and flushes its disk. */
+int machine_freeze(Machine *machine, int64_t timeout, Error *err);
+/* That, and then stops the processors. After a failure the machine may be in any state between. */
 int machine_pause(Machine *machine, Error *err);
-/* From any state. */
+/* Starts the processors and greets, from any state. */
 int machine_resume(Machine *machine, const char *hostname, Error *err);
+
+typedef struct {
+    bool is_paused;        /* otherwise it is paused first */
+    const char *resume_as; /* a hostname, if it is to run on as soon as the instant is saved */
+} CaptureOptions;
+
+/* Memory and disk at one instant. If the node has a snapshot with this id already, that is the result. */
+Snapshot *machine_capture(Machine *machine, const Id *id, const CaptureOptions *options, Error *err);

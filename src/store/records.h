@@ -38,13 +38,28 @@ typedef struct {
     Id key, hash;
 } RequestKey;
 
+#define NO_LIMIT (-1)
+
 typedef struct {
     Id id;
+    int64_t is_erasing;
+    int64_t max_sandboxes, max_memory_mib, max_storage_mib;
+    int64_t stored_bytes;
     int64_t created_at;
 } TenantRecord;
 
 DECLARE_RECORD(TenantRecord, tenant_record, TENANTS)
+/* Does nothing if it exists. */
+int store_add_tenant(Database *store, const char *id, Error *err);
 int store_find_tenant(Database *store, const char *id, TenantRecord *record, Error *err);
+int store_list_tenants(Database *store, Records *records, Error *err);
+/* Counts its sandboxes, and the memory of those that have or are getting a VM. */
+int store_tenant_usage(Database *store, const char *id, int64_t *sandboxes, int64_t *memory_mib, Error *err);
+int store_count_stored(Database *store, const char *id, int64_t bytes, bool is_increment, Error *err);
+/* Takes its keys and pools, so that it can make nothing new. */
+int store_begin_erasing(Database *store, const char *id, Error *err);
+/* With all that is left of it. It must have no sandboxes. */
+int store_delete_tenant(Database *store, const char *id, Error *err);
 
 typedef struct {
     Id id, tenant;
@@ -74,6 +89,15 @@ int store_list_templates(Database *store, const char *tenant, const char *name, 
 typedef enum {
     SANDBOX_CREATING,
     SANDBOX_RUNNING,
+    SANDBOX_PAUSING,
+    SANDBOX_PAUSED,
+    SANDBOX_RESUMING,
+    SANDBOX_SUSPENDING,
+    SANDBOX_SUSPENDED,
+    SANDBOX_RESTORING,
+    SANDBOX_STOPPING,
+    SANDBOX_STOPPED,
+    SANDBOX_STARTING,
     SANDBOX_FAILED,
     SANDBOX_DELETING,
     SANDBOX_DELETED,
@@ -92,7 +116,12 @@ typedef struct {
     int64_t vcpus, memory_mib, disk_mib;
     json_t *config; /* the template's, with the sandbox's own env merged in */
     json_t *metadata;
-    Id machine;
+    Id parent;     /* that it was forked from */
+    Id machine;    /* of a stopped or failed one, only the disk is left */
+    Id rest;       /* the snapshot of its last suspend, which is kept so that the next stores only what changed */
+    int64_t epoch; /* counts the times that its processes were replaced, by a rollback or a start */
+    json_t *lifecycle;
+    int64_t accessed_at, commanded_at, deletes_at;
     char *failure;
     int64_t workload_failed;
     int64_t created_at, updated_at;
@@ -102,10 +131,64 @@ DECLARE_RECORD(SandboxRecord, sandbox_record, SANDBOXES)
 int store_find_sandbox(Database *store, const char *tenant, const char *id, SandboxRecord *record, Error *err);
 int store_list_sandboxes(Database *store, const char *tenant, const Page *page, Records *records, Error *err);
 int store_all_sandboxes(Database *store, Records *records, Error *err);
+int store_note_activity(Database *store, const char *id, int64_t accessed_at, int64_t commanded_at, Error *err);
 int store_delete_sandbox(Database *store, const char *id, Error *err);
+
+typedef struct {
+    Id id, tenant, sandbox;
+    char *name;
+    int64_t is_rest; /* a suspended sandbox's own, which users do not see */
+    Id manifest;
+    int64_t size;
+    char *template;
+    Id image, runtime;
+    char *processor;
+    int64_t vcpus, memory_mib, disk_mib;
+    json_t *config;
+    int64_t created_at;
+} SnapshotRecord;
+
+DECLARE_RECORD(SnapshotRecord, snapshot_record, SNAPSHOTS)
+int store_find_snapshot(Database *store, const char *tenant, const char *id, SnapshotRecord *record, Error *err);
+/* The newest of that name. */
+int store_find_snapshot_by_name(Database *store, const char *sandbox, const char *name, SnapshotRecord *record,
+                                Error *err);
+/* Those that users made. A null sandbox lists all. */
+int store_list_snapshots(Database *store, const char *tenant, const char *sandbox, const Page *page, Records *records,
+                         Error *err);
+/* These append to a list, for every snapshot of the tenant, or of all if that is null. */
+int store_snapshot_ids(Database *store, const char *tenant, Strings *ids, Error *err);
+int store_snapshot_manifests(Database *store, const char *tenant, Strings *manifests, Error *err);
+int store_delete_snapshot(Database *store, const char *id, Error *err);
+
+typedef struct {
+    Id tenant;
+    char *template;
+    int64_t replicas;
+    int64_t vcpus, memory_mib, disk_mib; /* 0 for the default */
+    int64_t created_at;
+} PoolRecord;
+
+DECLARE_RECORD(PoolRecord, pool_record, POOLS)
+int store_find_pool(Database *store, const char *tenant, const char *template, PoolRecord *record, Error *err);
+/* A null tenant lists all. */
+int store_list_pools(Database *store, const char *tenant, Records *records, Error *err);
+int store_delete_pool(Database *store, const char *tenant, const char *template, Error *err);
 
 typedef enum {
     ACTION_CREATE,
+    ACTION_UPDATE,
+    ACTION_PAUSE,
+    ACTION_SUSPEND,
+    ACTION_WAKE,
+    ACTION_RESUME,
+    ACTION_RESTORE,
+    ACTION_STOP,
+    ACTION_KILL,
+    ACTION_START,
+    ACTION_CHECKPOINT,
+    ACTION_ROLLBACK,
+    ACTION_FORK,
     ACTION_DELETE,
     ACTIONS,
 } Action;

@@ -41,6 +41,35 @@ static const char *const MIGRATIONS[] = {
     "CREATE UNIQUE INDEX sessions_by_key ON sessions (request_key) WHERE request_key <> '';"
     "CREATE INDEX sessions_by_age ON sessions (sandbox, created_at, id);"
     "CREATE INDEX sessions_by_state ON sessions (sandbox, state);",
+
+    /* A limit of -1 is none. */
+    "ALTER TABLE tenants ADD COLUMN is_erasing BIGINT NOT NULL DEFAULT 0;"
+    "ALTER TABLE tenants ADD COLUMN max_sandboxes BIGINT NOT NULL DEFAULT -1;"
+    "ALTER TABLE tenants ADD COLUMN max_memory_mib BIGINT NOT NULL DEFAULT -1;"
+    "ALTER TABLE tenants ADD COLUMN max_storage_mib BIGINT NOT NULL DEFAULT -1;"
+    "ALTER TABLE tenants ADD COLUMN stored_bytes BIGINT NOT NULL DEFAULT 0;"
+
+    "ALTER TABLE sandboxes ADD COLUMN parent TEXT NOT NULL DEFAULT '';"
+    "ALTER TABLE sandboxes ADD COLUMN rest TEXT NOT NULL DEFAULT '';"
+    "ALTER TABLE sandboxes ADD COLUMN epoch BIGINT NOT NULL DEFAULT 0;"
+    "ALTER TABLE sandboxes ADD COLUMN lifecycle TEXT NOT NULL DEFAULT '{}';"
+    "ALTER TABLE sandboxes ADD COLUMN accessed_at BIGINT NOT NULL DEFAULT 0;"
+    "ALTER TABLE sandboxes ADD COLUMN commanded_at BIGINT NOT NULL DEFAULT 0;"
+    "ALTER TABLE sandboxes ADD COLUMN deletes_at BIGINT NOT NULL DEFAULT 0;"
+
+    "CREATE TABLE snapshots ("
+    "  id TEXT PRIMARY KEY, tenant TEXT NOT NULL REFERENCES tenants ON DELETE CASCADE, sandbox TEXT NOT NULL, name "
+    "TEXT,"
+    "  is_rest BIGINT NOT NULL, manifest TEXT NOT NULL, size BIGINT NOT NULL, template TEXT NOT NULL,"
+    "  image TEXT NOT NULL, runtime TEXT NOT NULL, processor TEXT NOT NULL, vcpus BIGINT NOT NULL,"
+    "  memory_mib BIGINT NOT NULL, disk_mib BIGINT NOT NULL, config TEXT NOT NULL, created_at BIGINT NOT NULL);"
+    "CREATE INDEX snapshots_by_age ON snapshots (tenant, created_at, id);"
+    "CREATE INDEX snapshots_by_sandbox ON snapshots (sandbox);"
+
+    "CREATE TABLE pools ("
+    "  tenant TEXT NOT NULL REFERENCES tenants ON DELETE CASCADE, template TEXT NOT NULL, replicas BIGINT NOT NULL,"
+    "  vcpus BIGINT NOT NULL, memory_mib BIGINT NOT NULL, disk_mib BIGINT NOT NULL, created_at BIGINT NOT NULL,"
+    "  PRIMARY KEY (tenant, template));",
 };
 
 static bool read_version(void *version, const SqlValue *row)

@@ -47,3 +47,6 @@ DEFINE_AUTO(Database, sql_rollback)
 
 /* Every commit outlasts the process. After this, they outlast a loss of power too. */
 int sql_make_durable(Database *database, Error *err);
+
+/* Sets some disk aside, if there is some. The first write that finds the disk full fails, and frees it for the next. */
+void sql_reserve_room(Database *database);

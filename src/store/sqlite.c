@@ -1,4 +1,7 @@
+#include <fcntl.h>
 #include <sqlite3.h>
+#include <sys/statvfs.h>
+#include <unistd.h>
 
 #include "base/text.h"
 #include "base/thread.h"
@@ -6,12 +9,14 @@
 
 enum {
     STATEMENTS_MAX = 128,
+    BALLAST_SIZE = 8 * 1024 * 1024,
     BUSY_TIMEOUT = 30 * 1000, /* a command line may be writing */
 };
 
 struct Database {
     pthread_mutex_t lock; /* recursive, and held from the start of a transaction to its end */
     sqlite3 *handle;
+    char *ballast; /* the path of a file that is given up when the disk is full, so that things can still be deleted */
     sqlite3_stmt *statements[STATEMENTS_MAX];
 };
 
@@ -19,6 +24,8 @@ static int database_failed(const Database *database, Error *err)
 {
     int code = sqlite3_errcode(database->handle);
 
+    if (code == SQLITE_FULL)
+        unlink(database->ballast);
     return error_set(err, code == SQLITE_FULL || code == SQLITE_BUSY ? ERROR_UNAVAILABLE : ERROR_INTERNAL,
                      "the records: %s", sqlite3_errmsg(database->handle));
 }
@@ -48,6 +55,7 @@ void database_close(Database *database)
     FOR_EACH (statement, database->statements)
         sqlite3_finalize(*statement);
     sqlite3_close(database->handle);
+    free(database->ballast);
     free(database);
 }
 
@@ -55,6 +63,7 @@ Database *sqlite_open(const char *path, Error *err)
 {
     AUTO(database_close) Database *database = allocate(sizeof *database);
 
+    database->ballast = text_printf("%s-ballast", path);
     database->lock = (pthread_mutex_t)PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
     if (sqlite3_open_v2(path, &database->handle, SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE | SQLITE_OPEN_NOMUTEX,
                         relative_vfs()) != SQLITE_OK) {
@@ -181,4 +190,13 @@ int sql_make_durable(Database *database, Error *err)
         !log->pMethods || log->pMethods->xSync(log, SQLITE_SYNC_NORMAL) != SQLITE_OK)
         return error_set(err, ERROR_UNAVAILABLE, "cannot write the records to disk");
     return 0;
+}
+
+void sql_reserve_room(Database *database)
+{
+    AUTO_FD int fd = open(database->ballast, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+    struct statvfs disk;
+
+    if (fd >= 0 && fstatvfs(fd, &disk) == 0 && disk.f_bavail * disk.f_frsize > 2 * (uint64_t)BALLAST_SIZE)
+        fallocate(fd, 0, 0, BALLAST_SIZE);
 }

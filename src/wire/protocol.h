@@ -39,7 +39,7 @@ typedef enum {
     REQUEST_RESIZE = 51,  /* PROCESS COLUMNS ROWS -> OK */
     REQUEST_SIGNAL = 52,  /* PROCESS SIGNAL -> OK */
     REQUEST_PROCESS = 53, /* PROCESS -> OK{a process} */
-    REQUEST_PROCESS_LIST = 54, /* -> ITEM{a process}* OK */
+    REQUEST_PROCESS_LIST = 54, /* -> ITEM{a process}* OK{TIME at which one last ended} */
 
     /* Files; each takes PATH and USER. An entry is PATH MODE SIZE TIME UID GID LINKS TARGET. */
     REQUEST_STAT = 64,    /* -> OK{an entry} */
@@ -52,6 +52,7 @@ typedef enum {
     REQUEST_WATCH = 71,   /* RECURSIVE -> OK (ITEM{PATH CHANGE} | GAP)* */
     REQUEST_TRACK = 72,   /* ENABLED PATH* INCLUDE* EXCLUDE* -> OK{tracking} */
     REQUEST_CHANGED = 73, /* TIME SEQUENCE -> ITEM{PATH ROOT TIME CHANGE*}* OK{tracking} */
+    REQUEST_DIFF = 74, /* PATH -> ITEM{PATH CHANGE MODE FINGERPRINT}* OK: against the template, with all below each */
 } FrameType;
 
 /* Times are milliseconds since the epoch, but nanoseconds in the greeting. A flag is a number that is not 0. */

@@ -50,6 +50,16 @@ json_t *error_json(const char *code, const Error *error)
                      error_is_retryable(error), "details", details);
 }
 
+/* Says which request would let this one work. */
+static void add_wake_hint(const Request *request, Error *error)
+{
+    const char *state = error_detail(error, "state"), *sandbox = request_sandbox(request);
+    int index = text_index((const char *const[]){"stopped", "paused", "suspended", NULL}, state);
+
+    if (sandbox && index >= 0)
+        error_add_detail(error, "wake", "POST /v1/sandboxes/%s:%s", sandbox, index == 0 ? "start" : "wake");
+}
+
 static json_t *error_body(const Request *request, const Error *error)
 {
     bool is_data_plane = request->route && request->route->access == ACCESS_SESSION;
@@ -68,7 +78,7 @@ static json_t *error_body(const Request *request, const Error *error)
 void reply_error(Request *request, int status, const Error *error)
 {
     HttpExchange *exchange = request->exchange;
-    Error unsent;
+    Error hinted = *error, unsent;
 
     if (error->kind == ERROR_INTERNAL)
         log_error("request %s: %s", request->id, error->message);
@@ -79,5 +89,6 @@ void reply_error(Request *request, int status, const Error *error)
         http_add_header(exchange, "Retry-After", "1");
     if (status == 401)
         http_add_header(exchange, "WWW-Authenticate", "Bearer");
-    reply_json(request, status, error_body(request, error), &unsent);
+    add_wake_hint(request, &hinted);
+    reply_json(request, status, error_body(request, &hinted), &unsent);
 }

@@ -17,6 +17,11 @@ int read_target(Request *request, const char *path_name, FileTarget *target, Err
     return field_text(request->body, "user", &target->user, err);
 }
 
+const char *file_type_name(int64_t mode)
+{
+    return S_ISREG(mode) ? "file" : S_ISDIR(mode) ? "directory" : S_ISLNK(mode) ? "symlink" : "other";
+}
+
 static void collect_entry(void *entries, const FileEntry *entry)
 {
     mode_t mode = (mode_t)entry->mode;
@@ -25,11 +30,7 @@ static void collect_entry(void *entries, const FileEntry *entry)
 
     json_set(json, "path", json_text(entry->path));
     json_set(json, "name", json_text(*name ? name : "/"));
-    json_set(json, "file_type",
-             json_text(S_ISREG(mode)   ? "file"
-                       : S_ISDIR(mode) ? "directory"
-                       : S_ISLNK(mode) ? "symlink"
-                                       : "other"));
+    json_set(json, "file_type", json_text(file_type_name(mode)));
     json_set(json, "size_bytes", json_integer(entry->size));
     json_set(json, "mode", json_integer(mode & ALLPERMS));
     json_set(json, "modified_at", json_text(time_format(entry->modified_at).text));

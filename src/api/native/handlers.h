@@ -8,12 +8,24 @@
 Handler get_health, get_readiness, get_openapi, get_info;
 
 /* sandboxes.c */
-Handler create_sandbox, list_sandboxes, get_sandbox, act_on_sandbox, get_stats, stream_stats;
+Handler create_sandbox, list_sandboxes, get_sandbox, delete_sandboxes, get_stats, stream_stats;
 json_t *size_json(MachineSize size);
 /* From the body's "resources". */
 int read_size(const json_t *body, MachineSize *size, Error *err);
 
+/* lifecycle.c */
+Handler act_on_sandbox, update_sandbox, set_timeout, roll_back_sandbox, fork_sandbox;
+/* From the body's auto_lifecycle or idle_timeout. The caller owns the result, which is null if it has neither. */
+int read_lifecycle(const json_t *body, json_t **lifecycle, Error *err);
+void describe_timers(json_t *json, const Caller *caller, const SandboxRecord *record);
+
+/* snapshots.c, pools.c and tenants.c */
+Handler create_snapshot, list_snapshots, get_snapshot, delete_snapshot, diff_sandbox;
+Handler set_pool, get_pool, list_pools, delete_pool;
+Handler set_tenant, get_tenant, list_tenants, erase_tenant;
+
 /* operations.c */
+json_t *handle_json(const OperationRecord *operation);
 Handler get_operation, get_operation_events;
 /* Answers 202 with the operation's handle, and with the operation too if it ends within a moment. */
 int reply_handle(Request *request, OperationRecord *operation, Error *err);
@@ -34,6 +46,7 @@ int stream_command(Request *request, const SessionRecord *session, json_t *comma
 Handler stat_file, list_files, make_directory, remove_file, rename_file;
 Handler read_file, write_file, write_files, download_file, upload_file;
 Handler set_tracking, list_modified;
+const char *file_type_name(int64_t mode);
 /* From the body's "user", and from the field of that name unless it is null. */
 int read_target(Request *request, const char *path_name, FileTarget *target, Error *err);
 

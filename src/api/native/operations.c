@@ -9,10 +9,36 @@ enum {
     EVENTS_PER_OPERATION = 3, /* it was created, it began, it ended */
 };
 
+static json_t *stored_error_json(ErrorKind kind, const char *message)
+{
+    Error error;
+
+    error_set(&error, kind, "%s", message);
+    return error_json(error_code(kind), &error);
+}
+
+static json_t *fork_json(const json_t *stored)
+{
+    json_t *results = json_array(), *child;
+    size_t i;
+
+    json_array_foreach (json_object_get(stored, "results"), i, child) {
+        int kind = text_index(ERROR_KIND_NAMES, json_get_text(child, "error_kind"));
+
+        json_array_append_new(
+            results,
+            kind < 0 ? json_incref(child)
+                     : json_pack("{so}", "error", stored_error_json((ErrorKind)kind, json_get_text(child, "error"))));
+    }
+    return json_pack("{ss so}", "type", "fork", "results", results);
+}
+
 static json_t *result_json(const OperationRecord *operation)
 {
     if (operation->state != OPERATION_SUCCEEDED)
         return json_null();
+    if (operation->action == ACTION_FORK)
+        return fork_json(operation->result);
 
     json_t *result =
         json_pack("{ss ss ss? sn}", "type", "sandbox", "sandbox_id", operation->sandbox.text, "action",
@@ -20,16 +46,6 @@ static json_t *result_json(const OperationRecord *operation)
 
     json_object_update(result, operation->result);
     return result;
-}
-
-static json_t *failure_json(const OperationRecord *operation)
-{
-    Error error;
-
-    if (operation->state != OPERATION_FAILED)
-        return json_null();
-    error_set(&error, operation->error_kind, "%s", operation->error);
-    return error_json(error_code(error.kind), &error);
 }
 
 static json_t *operation_json(const OperationRecord *operation)
@@ -44,7 +60,8 @@ static json_t *operation_json(const OperationRecord *operation)
     json_set(json, "progress_message",
              json_text(operation->error ? operation->error : OPERATION_STATE_NAMES[operation->state]));
     json_set(json, "terminal_error_code", json_text(operation->error ? error_code(operation->error_kind) : NULL));
-    json_set(json, "terminal_error", failure_json(operation));
+    json_set(json, "terminal_error",
+             operation->error ? stored_error_json(operation->error_kind, operation->error) : json_null());
     json_set(json, "result", result_json(operation));
     json_set(json, "created_at", json_time(operation->created_at));
     json_set(json, "started_at", json_time(operation->started_at));
@@ -54,9 +71,15 @@ static json_t *operation_json(const OperationRecord *operation)
     return json;
 }
 
+json_t *handle_json(const OperationRecord *operation)
+{
+    return json_pack("{ss ss ss*}", "operation_id", operation->id.text, "sandbox_id", operation->sandbox.text,
+                     "snapshot_id", json_get_text(operation->arguments, "snapshot_id"));
+}
+
 int reply_handle(Request *request, OperationRecord *operation, Error *err)
 {
-    json_t *handle = json_pack("{ss ss}", "operation_id", operation->id.text, "sandbox_id", operation->sandbox.text);
+    json_t *handle = handle_json(operation);
 
     /* The operation stands, so the caller must get its handle even if the wait fails. */
     if (operation_wait(&request->caller, operation, OPERATION_SUCCEEDED, HANDLE_WAIT, err) == 0 &&

@@ -6,10 +6,8 @@
 static const struct {
     const char *name, *prefix;
 } IDS[] = {
-    {"sandbox_id", "sbx_"},
-    {"operation_id", "op_"},
-    {"process_id", "proc_"},
-    {"session_id", ""},
+    {"sandbox_id", "sbx_"},   {"operation_id", "op_"}, {"process_id", "proc_"},
+    {"snapshot_id", "snap_"}, {"session_id", ""},
 };
 
 static const char *id_prefix(const char *parameter)

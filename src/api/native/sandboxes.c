@@ -5,6 +5,7 @@
 #include "base/text.h"
 
 enum {
+    DELETED_AT_ONCE = 500,
     STATS_INTERVAL = 1000,
     CPU_PERIOD_US = 100 * 1000,
 };
@@ -42,7 +43,7 @@ static json_t *conditions_json(const SandboxRecord *record)
                      "reason", "no_gateway", "message", "sandboxes have no way out");
 }
 
-static json_t *sandbox_json(const SandboxRecord *record)
+static json_t *sandbox_json(const Request *request, const SandboxRecord *record)
 {
     const Vmm *vmm = vmm_of_runtime(record->runtime.text);
     json_t *json = json_object();
@@ -58,9 +59,9 @@ static json_t *sandbox_json(const SandboxRecord *record)
     json_set(json, "hardware_isolation", json_boolean(vmm && vmm->uses_kvm));
     json_set(json, "failure_code", json_text(record->state == SANDBOX_FAILED ? "runtime_failure" : NULL));
     json_set(json, "conditions", conditions_json(record));
-    json_set(json, "expires_at", json_null());
-    json_set(json, "idle_timeout", json_null());
-    json_set(json, "idle_action", json_null());
+    json_set(json, "parent_id", json_text_or_null(record->parent.text));
+    json_set(json, "auto_lifecycle", json_incref(record->lifecycle));
+    describe_timers(json, &request->caller, record);
     json_set(json, "created_at", json_time(record->created_at));
     json_set(json, "updated_at", json_time(record->updated_at));
     return json;
@@ -81,10 +82,10 @@ static int check_runtime(const json_t *body, Error *err)
 
 int create_sandbox(Request *request, Error *err)
 {
-    static const char *const unbuilt[] = {"network_policy", "volumes",     "volume_mounts", "auto_lifecycle",
-                                          "idle_timeout",   "idle_action", "max_lifetime"};
+    static const char *const unbuilt[] = {"network_policy", "volumes", "volume_mounts"};
     AUTO_RECORD(operation_record) OperationRecord operation = {0};
     const json_t *body = request->body;
+    AUTO(json_decref) json_t *lifecycle = NULL;
     SandboxSpec spec = {0};
 
     FOR_EACH (name, unbuilt) {
@@ -94,17 +95,11 @@ int create_sandbox(Request *request, Error *err)
     if (field_required_text(body, "template", &spec.template, err) < 0 || check_runtime(body, err) < 0 ||
         field_text(body, "name", &spec.name, err) < 0 || field_object(body, "env", &spec.env, err) < 0 ||
         field_object(body, "metadata", &spec.metadata, err) < 0 || read_size(body, &spec.size, err) < 0 ||
-        sandbox_create(&request->caller, &spec, &request->key, &operation, err) < 0)
+        field_duration(body, "max_lifetime", &spec.max_lifetime, err) < 0 ||
+        field_flag(body, "from_disk", &spec.from_disk, err) < 0 || read_lifecycle(body, &lifecycle, err) < 0)
         return -1;
-    return reply_handle(request, &operation, err);
-}
-
-int act_on_sandbox(Request *request, Error *err)
-{
-    AUTO_RECORD(operation_record) OperationRecord operation = {0};
-
-    if (sandbox_act(&request->caller, request_sandbox(request), (Action)request->route->variant, &request->key,
-                    &operation, err) < 0)
+    spec.lifecycle = lifecycle;
+    if (sandbox_create(&request->caller, &spec, &request->key, &operation, err) < 0)
         return -1;
     return reply_handle(request, &operation, err);
 }
@@ -115,7 +110,7 @@ int get_sandbox(Request *request, Error *err)
 
     if (sandbox_get(&request->caller, request_sandbox(request), &record, err) < 0)
         return -1;
-    return reply_json(request, 200, sandbox_json(&record), err);
+    return reply_json(request, 200, sandbox_json(request, &record), err);
 }
 
 /* Each "metadata=KEY=VALUE" of the query must match. */
@@ -153,10 +148,36 @@ int list_sandboxes(Request *request, Error *err)
     for (size_t i = 0; i < records.count; i++) {
         const SandboxRecord *record = (SandboxRecord *)records.items + i;
 
-        if (!page_add(&reply, sandbox_json(record), record->created_at, record->id.text))
+        if (!page_add(&reply, sandbox_json(request, record), record->created_at, record->id.text))
             break;
     }
     return reply_page(request, &reply, err);
+}
+
+/* It takes a page at a time, and says if there are more. */
+int delete_sandboxes(Request *request, Error *err)
+{
+    AUTO(json_decref) json_t *metadata = NULL, *handles = json_array();
+    AUTO_RECORDS Records records = {0};
+    SandboxFilter filter;
+
+    if (read_filter(request, &metadata, &filter, err) < 0)
+        return -1;
+    if (!metadata)
+        return error_field(err, ERROR_INVALID, "metadata", "say which sandboxes to delete, as ?metadata=KEY=VALUE");
+    if (sandbox_list(&request->caller, &filter, &(Page){.limit = DELETED_AT_ONCE + 1}, &records, err) < 0)
+        return -1;
+    for (size_t i = 0; i < MIN(records.count, DELETED_AT_ONCE); i++) {
+        AUTO_RECORD(operation_record) OperationRecord operation = {0};
+
+        if (sandbox_act(&request->caller, ((SandboxRecord *)records.items)[i].id.text, ACTION_DELETE, NULL, &operation,
+                        err) == 0)
+            json_array_append_new(handles, handle_json(&operation));
+        else if (err->kind != ERROR_NOT_FOUND)
+            return error_wrap(err, "after %zu deletes were accepted", json_array_size(handles));
+    }
+    return reply_json(request, 202, json_pack("{sO sb}", "data", handles, "has_more", records.count > DELETED_AT_ONCE),
+                      err);
 }
 
 static json_t *read_stats(const Request *request, Error *err)

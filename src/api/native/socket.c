@@ -79,8 +79,8 @@ static int on_resize(Peer *peer, const json_t *frame, int64_t sequence, Error *e
         field_number(frame, "cols", 1, UINT16_MAX, &columns, err) < 0 ||
         field_number(frame, "rows", 1, UINT16_MAX, &rows, err) < 0)
         return -1;
-    return process_resize(&(Caller){peer->relay.request->caller.control, session->tenant}, session->sandbox.text,
-                          session->process.text, columns, rows, err);
+    return process_resize(&(Caller){.control = peer->relay.request->caller.control, .tenant = session->tenant},
+                          session->sandbox.text, session->process.text, columns, rows, err);
 }
 
 static int on_signal(Peer *peer, const json_t *frame, int64_t sequence, Error *err)
@@ -89,8 +89,8 @@ static int on_signal(Peer *peer, const json_t *frame, int64_t sequence, Error *e
     int64_t signal = 0;
 
     if (field_require(frame, "signal", err) < 0 || field_number(frame, "signal", 1, SIGNAL_MAX, &signal, err) < 0 ||
-        process_signal(&(Caller){peer->relay.request->caller.control, session->tenant}, session->sandbox.text,
-                       session->process.text, (int)signal, err) < 0)
+        process_signal(&(Caller){.control = peer->relay.request->caller.control, .tenant = session->tenant},
+                       session->sandbox.text, session->process.text, (int)signal, err) < 0)
         return -1;
     return acknowledge(peer, "control_accepted", sequence, err);
 }

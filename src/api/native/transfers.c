@@ -124,6 +124,7 @@ static int read_entry(const json_t *entry, FileTarget *target, UploadOptions *op
     options->append = false;
     data->size = 0;
     if (field_required_text(entry, "entries.path", &target->path, err) < 0 ||
+        check_path(target->path, "entries.path", err) < 0 ||
         field_flag(entry, "entries.append", &options->append, err) < 0)
         return -1;
     return field_base64(entry, "entries.data_base64", data, err);

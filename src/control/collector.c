@@ -1,0 +1,123 @@
+/* Deletes, one tenant at a time, the chunks that nothing refers to and the tenants that are being erased. */
+#include "base/log.h"
+#include "base/text.h"
+#include "control/internal.h"
+#include "control/sandboxes.h"
+
+enum {
+    GATHER_TIME = 1000, /* so that many deletions make one sweep */
+    RETRY_AFTER = 60 * 1000,
+    ERASE_BATCH = 128,
+};
+
+void collector_request(Control *control, const Id *tenant)
+{
+    LOCK(&control->lock);
+
+    if (!strings_contain(&control->untidy, tenant->text))
+        strings_add(&control->untidy, tenant->text);
+    notifier_notify(&control->untidy_changed);
+}
+
+/* Were a deletion undone by a loss of power, its snapshot would come back without its chunks. */
+static int list_roots(void *store, const char *tenant, Strings *manifests, Error *err)
+{
+    return store_snapshot_manifests(store, tenant, manifests, err) < 0 ? -1 : sql_make_durable(store, err);
+}
+
+static int collect(Control *control, const char *tenant, Error *err)
+{
+    uint64_t size;
+
+    if (vault_collect(control->vault, tenant, list_roots, control->store, &size, err) < 0)
+        return -1;
+    return store_count_stored(control->store, tenant, (int64_t)size, false, err);
+}
+
+static int erase(Control *control, const Id *tenant, Error *err)
+{
+    Caller caller = {.control = control, .tenant = *tenant};
+    AUTO_RECORDS Records sandboxes = {0};
+    AUTO_STRINGS Strings snapshots = {0};
+
+    if (sandbox_list(&caller, &(SandboxFilter){0}, &(Page){.limit = ERASE_BATCH}, &sandboxes, err) < 0)
+        return -1;
+    for (size_t i = 0; i < sandboxes.count; i++) {
+        AUTO_RECORD(operation_record) OperationRecord operation = {0};
+
+        /* One that is refused is tried again in the next round. */
+        sandbox_act(&caller, ((SandboxRecord *)sandboxes.items)[i].id.text, ACTION_DELETE, NULL, &operation, err);
+    }
+    if (sandboxes.count > 0) {
+        collector_request(control, tenant);
+        return 0;
+    }
+    if (store_snapshot_ids(control->store, tenant->text, &snapshots, err) < 0)
+        return -1;
+    for (size_t i = 0; i < snapshots.count; i++) {
+        Id id = id_of(snapshots.items[i]);
+
+        node_drop_snapshot(control->node, &id);
+    }
+    if (vault_erase(control->vault, tenant->text, err) < 0 ||
+        store_delete_tenant(control->store, tenant->text, err) < 0)
+        return -1;
+    log_info("tenant %s is erased", tenant->text);
+    return 0;
+}
+
+static Strings take_requests(Control *control)
+{
+    LOCK(&control->lock);
+    Strings requests = control->untidy;
+
+    control->untidy = (Strings){0};
+    return requests;
+}
+
+/* Those that fail are added to `failed`. */
+static void tidy(Control *control, const Strings *tenants, Strings *failed)
+{
+    for (size_t i = 0; i < tenants->count && !control->is_stopping; i++) {
+        TenantRecord tenant = {0};
+        Error err;
+        int result = store_find_tenant(control->store, tenants->items[i], &tenant, &err);
+
+        if (result > 0)
+            result = tenant.is_erasing ? erase(control, &tenant.id, &err) : collect(control, tenant.id.text, &err);
+        if (result < 0 && !strings_contain(failed, tenants->items[i])) {
+            log_warning("cannot tidy the storage of tenant %s: %s", tenants->items[i], err.message);
+            strings_add(failed, tenants->items[i]);
+        }
+    }
+}
+
+void *collector_run(void *argument)
+{
+    Control *control = argument;
+    AUTO_LISTENER Listener listener = {0};
+    AUTO_RECORDS Records tenants = {0};
+    AUTO_STRINGS Strings failed = {0};
+    Error err;
+
+    if (listener_open(&listener, &control->untidy_changed, &err) < 0 ||
+        store_list_tenants(control->store, &tenants, &err) < 0) {
+        log_error("no storage will be collected: %s", err.message);
+        return NULL;
+    }
+    /* An earlier server may have been stopped before it got to them. */
+    for (size_t i = 0; i < tenants.count; i++)
+        collector_request(control, &((TenantRecord *)tenants.items)[i].id);
+    while (!control->is_stopping) {
+        bool is_retry = listener_wait(&listener, control_wait(control, RETRY_AFTER), &err) < 0;
+
+        wait_any(NULL, 0, control_wait(control, GATHER_TIME), &err);
+
+        AUTO_STRINGS Strings requests = is_retry ? failed : take_requests(control);
+
+        if (is_retry)
+            failed = (Strings){0};
+        tidy(control, &requests, &failed);
+    }
+    return NULL;
+}

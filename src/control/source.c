@@ -1,0 +1,118 @@
+#include "base/text.h"
+#include "control/internal.h"
+#include "control/snapshots.h"
+#include "control/templates.h"
+
+Id hostname_of(const Id *sandbox)
+{
+    Id name = *sandbox;
+
+    *strchr(name.text, '_') = '-';
+    return name;
+}
+
+Shape snapshot_shape(const SnapshotRecord *record)
+{
+    return (Shape){record->runtime,
+                   record->image,
+                   {(uint32_t)record->vcpus, (uint32_t)record->memory_mib, (uint32_t)record->disk_mib}};
+}
+
+void source_free(Source *source)
+{
+    free(source->template);
+    json_decref(source->config);
+    snapshot_record_free(&source->snapshot);
+}
+
+static int resolve_snapshot(const Caller *caller, const char *id, MachineSize size, Source *source, Error *err)
+{
+    if (snapshot_get(caller, id, &source->snapshot, err) < 0)
+        return -1;
+    source->shape = snapshot_shape(&source->snapshot);
+    source->template = text_duplicate(source->snapshot.template);
+    source->config = json_incref(source->snapshot.config);
+
+    const MachineSize *own = &source->shape.size;
+
+    if ((size.vcpus && size.vcpus != own->vcpus) || (size.memory_mib && size.memory_mib != own->memory_mib) ||
+        (size.disk_mib && size.disk_mib != own->disk_mib))
+        return error_field(err, ERROR_INVALID, "resources",
+                           "a sandbox has the size of its snapshot: leave resources out");
+    return 0;
+}
+
+static int resolve_template(const Caller *caller, const char *reference, MachineSize size, Source *source, Error *err)
+{
+    AUTO_RECORD(template_record) TemplateRecord template = {0};
+
+    if (check_size(caller->control, &size, err) < 0 || template_resolve(caller, reference, &template, err) < 0)
+        return -1;
+    source->shape = (Shape){caller->control->config.runtime, template.image, size};
+    source->template = text_printf("%s:%s", template.name, template.tag);
+    source->config = json_incref(template.config);
+    return 0;
+}
+
+int source_resolve(const Caller *caller, const char *reference, MachineSize size, Source *source, Error *err)
+{
+    if ((id_is_valid(reference, SNAPSHOT_PREFIX) ? resolve_snapshot : resolve_template)(caller, reference, size, source,
+                                                                                        err) == 0)
+        return 0;
+    if (err->detail_count == 0)
+        error_add_detail(err, "field", "template");
+    /* The request is what is wrong, and not its URL. */
+    return err->kind == ERROR_NOT_FOUND ? error_as(err, ERROR_INVALID) : -1;
+}
+
+Id source_id(Control *control, const Source *source)
+{
+    WarmUp warm_up = warm_up_of(source->config);
+
+    return id_is_set(&source->snapshot.id) ? source->snapshot.id
+                                           : node_find_boot_snapshot(control->node, &source->shape, &warm_up).id;
+}
+
+Snapshot *snapshot_load_as(Control *control, const SnapshotRecord *record, const Id *id, Error *err)
+{
+    StoredSnapshot stored = {control->vault, record->tenant.text, record->manifest, false};
+    Snapshot *snapshot = NULL;
+
+    if (node_check_restorable(control->node, &record->runtime, record->processor, err) == 0)
+        snapshot = node_load_snapshot(control->node, id, &stored, err);
+    if (snapshot || err->kind != ERROR_PRECONDITION)
+        return snapshot;
+
+    Error why = *err;
+
+    error_set(err, ERROR_PRECONDITION,
+              "the snapshot cannot be restored: %s. To boot from its disk, without its processes, %s", why.message,
+              record->is_rest ? "start the sandbox (:start)" : "add \"from_disk\": true");
+    return NULL;
+}
+
+Machine *machine_start_from(Control *control, const Shape *shape, Snapshot *snapshot, const char *hostname, Error *err)
+{
+    AUTO_ADMISSION Admission admission = {0};
+    AUTO(machine_destroy) Machine *machine = NULL;
+
+    if (admission_enter(control, &admission, err) < 0 ||
+        !(machine = machine_restore(control->node, shape, snapshot, err)) || machine_greet(machine, hostname, err) < 0)
+        return NULL;
+    return TAKE(machine);
+}
+
+Machine *source_start(Control *control, const Source *source, const char *hostname, Error *err)
+{
+    const SnapshotRecord *record = &source->snapshot;
+    WarmUp warm_up = warm_up_of(source->config);
+    AUTO(snapshot_unref)
+    Snapshot *snapshot = id_is_set(&record->id) ? snapshot_load_as(control, record, &record->id, err)
+                                                : node_boot_snapshot(control->node, &source->shape, &warm_up, err);
+
+    if (!snapshot)
+        return NULL;
+    if (record->is_rest)
+        node_drop_snapshot(control->node, &record->id);
+    return machine_start_from(control, &source->shape, snapshot, hostname, err);
+}
