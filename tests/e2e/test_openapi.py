@@ -101,6 +101,7 @@ def try_service(call):
 
 def try_creating(call):
     fields = {"name": "described", "runtime": "fc", "env": {"A": "b"}, "metadata": {"text": "a", "n": 1, "flag": True}}
+    fields |= {"idle_timeout": "1h", "idle_action": "suspend", "max_lifetime": "1d"}
     call.ids.update(sandbox_id=call.finish(call("createSandbox", {"template": "base", **fields}))["sandbox_id"])
     assert call("getOperationEvents")["data"] == call("getOperationEvents", headers=EVENTS)
     assert call("listSandboxes", metadata=["text=a"], state="running")["data"]
@@ -172,6 +173,48 @@ def try_files(call):
     call("removeFile", {"path": "/tmp/d", "recursive": True})
 
 
+def try_timers(call):
+    sets = {"command_idle": {"kind": "inactivity", "activity_source": "command"}}
+    stages = [{"condition_set": "command_idle", "at": "1.5h", "action": "pause"}]
+    policy = {"wake": {"on": ["command"]}, "condition_sets": sets, "stages": stages}
+    assert call("setTimeout", {"timeout": "2h"})["idle_timeout"] == "7200s"
+    call.finish(call("updateSandbox", {"metadata": {"text": "a"}, "auto_lifecycle": {"mode": "set", "policy": policy}}))
+    assert call("getSandbox")["auto_lifecycle"] == policy
+
+
+def try_snapshots(call):
+    call.ids["snapshot_id"] = call.finish(call("createSnapshot", {"name": "first"}))["snapshot_id"]
+    assert call("listSnapshots")["data"][0] == call("getSnapshot")
+    assert call("listSandboxSnapshots")["data"] == [call("getSandboxSnapshot")]
+    call("uploadFile", b"", path="/home/user/new")
+    assert call("diffSandbox", path="/home")["changes"]
+    call.finish(call("rollBackSandbox", {"snapshot_name": "first"}))
+    call("deleteSandboxSnapshot")
+    call.ids["snapshot_id"] = call.finish(call("checkpointSandbox"))["snapshot_id"]
+    call("deleteSnapshot")
+
+    assert call.finish(call("forkSandbox", {"count": 1, "metadata": {"is": "child"}}))["results"][0]["sandbox_id"]
+    assert call("listSandboxes", metadata=["is=child"])["data"][0]["parent_id"]
+    [handle] = call("deleteSandboxes", metadata=["is=child"])["data"]
+    call.finish(handle)
+
+
+def try_states(call):
+    for verb in ("pause", "resume", "suspend", "restore", "wake", "stop", "start", "kill"):
+        call.finish(call(f"{verb}Sandbox"))
+    call("getSandbox")
+
+
+def try_pools_and_tenants(call):
+    call.ids.update(template="base", tenant="described")
+    call("setPool", {"replicas": 0, "resources": {"memory_mib": 1024}})
+    assert call("getPool") in call("listPools")["data"]
+    call("deletePool")
+    call("setTenant", {"max_sandboxes": 1, "max_memory_mib": None})
+    assert call("getTenant") in call("listTenants")["data"]
+    call("eraseTenant")
+
+
 def try_errors(call):
     call("getInfo", headers={"Authorization": None}, status=401)
     call("streamSession", status=401)
@@ -191,5 +234,9 @@ def test_every_operation_takes_and_gives_what_the_document_says(api):
     try_terminal(call)
     try_files(call)
     try_errors(call)
+    try_timers(call)
+    try_snapshots(call)
+    try_states(call)
+    try_pools_and_tenants(call)
     call.finish(call("deleteSandbox"))
     assert not call.untried
