@@ -35,6 +35,7 @@ static int put_sandbox(Database *store, const char *tenant, const char *id, int6
         .tenant = id_of(tenant),
         .template = text_duplicate("base"),
         .config = json_object(),
+        .lifecycle = json_object(),
         .metadata = json_pack("{ss}", "note", "'); DROP TABLE sandboxes; -- \u00e9"),
         .created_at = created_at,
     };
