@@ -78,6 +78,31 @@ TEST(records_are_there_after_opening_again)
     assert_string_equal(json_get_text(record.metadata, "note"), "'); DROP TABLE sandboxes; -- \u00e9");
 }
 
+TEST(records_of_the_first_version_are_kept_and_get_no_limits_or_timers)
+{
+    static const char first_version[] =
+        "CREATE TABLE migrations AS SELECT 1 AS number;"
+        "CREATE TABLE tenants AS SELECT 'default' AS id, 1 AS created_at;"
+        "CREATE TABLE sandboxes AS SELECT 'a' AS id, 'default' AS tenant, 'old' AS name, 'running' AS state,"
+        "  'running' AS settled, 'base' AS template, 'i' AS image, 'r' AS runtime, 1 AS vcpus, 256 AS memory_mib,"
+        "  64 AS disk_mib, '{}' AS config, '{}' AS metadata, 'm' AS machine, NULL AS failure, 0 AS workload_failed,"
+        "  1 AS created_at, 1 AS updated_at";
+    AUTO_RECORD(sandbox_record) SandboxRecord sandbox = {0};
+    TenantRecord tenant = {0};
+    Error err;
+    AUTO(database_close) Database *database = sqlite_open("records", &err);
+
+    assert_succeeds(sql_run_script(database, first_version, &err));
+    assert_succeeds(schema_migrate(database, &err));
+    assert_int_equal(store_find_sandbox(database, DEFAULT_TENANT, "a", &sandbox, &err), 1);
+    assert_string_equal(sandbox.name, "old");
+    assert_int_equal(sandbox.state, SANDBOX_RUNNING);
+    assert_true(json_is_object(sandbox.lifecycle) && json_object_size(sandbox.lifecycle) == 0);
+    assert_int_equal(sandbox.deletes_at, 0);
+    assert_int_equal(store_find_tenant(database, DEFAULT_TENANT, &tenant, &err), 1);
+    assert_int_equal(tenant.max_sandboxes, NO_LIMIT);
+}
+
 TEST(records_of_a_newer_release_are_refused)
 {
     AUTO(database_close) Database *store = open_store();
@@ -200,6 +225,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         in_scratch_directory(records_are_there_after_opening_again),
+        in_scratch_directory(records_of_the_first_version_are_kept_and_get_no_limits_or_timers),
         in_scratch_directory(records_of_a_newer_release_are_refused),
         in_scratch_directory(a_migration_that_fails_halfway_leaves_nothing),
         in_scratch_directory(a_file_that_is_no_database_is_reported_and_kept),
