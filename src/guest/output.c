@@ -44,6 +44,8 @@ struct Reader {
     int64_t progressed_at;
     uint64_t lineage;
     Listener listener; /* not open once it has left */
+    Buffer loaded;     /* these two only keep their memory between reads */
+    Frame frame;
 };
 
 struct Output {
@@ -65,6 +67,19 @@ static struct {
     _Atomic int64_t renewed_at;
     _Atomic uint64_t lineage; /* counts the times that the holds were abandoned */
 } logs = {.directory = -1, .disk_size = UINT64_MAX, .limit = LOG_SIZE_MIN};
+
+/* musl gives a large block back to the kernel at once, and faulting in the next costs more than filling it. */
+static void swap_with_spare(Buffer *empty)
+{
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static Buffer spare;
+
+    LOCK(&lock);
+    Buffer taken = spare;
+
+    spare = (Buffer){.data = empty->data, .capacity = empty->capacity};
+    *empty = taken;
+}
 
 void output_store_in(int directory)
 {
@@ -133,6 +148,7 @@ static void move_to_disk(Output *output, Segment *segment)
     segment->file_size = segment->records.size;
     output->file_end += roundup(segment->file_size, SEGMENT_SIZE_MIN);
     logs.in_memory -= segment->records.size;
+    swap_with_spare(&segment->records);
     buffer_free(&segment->records);
 }
 
@@ -140,7 +156,11 @@ static Reader *add_reader(Output *output, const char *name, uint64_t offset)
 {
     Reader *reader = allocate(sizeof *reader);
 
+<<<<<<< ours
     *reader = (Reader){output->readers, output, id_of(name), offset, clock_monotonic(), logs.lineage, {0}};
+=======
+    *reader = (Reader){output->readers, output, id_of(name), offset, .progressed_at = clock_monotonic()};
+>>>>>>> theirs
     output->readers = reader;
     return reader;
 }
@@ -257,6 +277,8 @@ static void add_record(Output *output, uint8_t stream, Bytes bytes)
     Record *last = output->open_record ? (Record *)(records->data + output->open_record - 1) : NULL;
     size_t before = records->size;
 
+    if (!records->data && bytes.size >= OUTPUT_RECORD_MAX / 2)
+        swap_with_spare(records);
     if (last && last->stream == stream && last->size + bytes.size <= OUTPUT_RECORD_MAX) {
         last->size += (uint32_t)bytes.size;
     } else {
@@ -332,12 +354,14 @@ void reader_close(Reader *reader)
     LOCK(&reader->output->lock);
 
     listener_close(&reader->listener);
+    buffer_free(&reader->loaded);
+    frame_free(&reader->frame);
 }
 
-static void encode_records(const Segment *segment, Bytes records, uint64_t from, Buffer *frames)
+static void encode_records(Reader *reader, const Segment *segment, Bytes records, Buffer *frames)
 {
-    AUTO_FRAME Frame frame = {0};
-    uint64_t offset = segment->start, sequence = segment->sequence;
+    Frame *frame = &reader->frame;
+    uint64_t from = reader->offset, offset = segment->start, sequence = segment->sequence;
 
     for (size_t position = 0; position < records.size; sequence++) {
         const Record *record = (const Record *)((const char *)records.data + position);
@@ -345,12 +369,12 @@ static void encode_records(const Segment *segment, Bytes records, uint64_t from,
         if (offset + record->size > from) {
             size_t seen = from > offset ? from - offset : 0;
 
-            frame_reset(&frame, FRAME_OUTPUT);
-            frame_put_number(&frame, FIELD_STREAM, record->stream);
-            frame_put_number(&frame, FIELD_OFFSET, offset + seen);
-            frame_put_number(&frame, FIELD_SEQUENCE, sequence);
-            frame_put_bytes(&frame, FIELD_DATA, (Bytes){(const char *)(record + 1) + seen, record->size - seen});
-            frame_encode(&frame, frames);
+            frame_reset(frame, FRAME_OUTPUT);
+            frame_put_number(frame, FIELD_STREAM, record->stream);
+            frame_put_number(frame, FIELD_OFFSET, offset + seen);
+            frame_put_number(frame, FIELD_SEQUENCE, sequence);
+            frame_put_bytes(frame, FIELD_DATA, (Bytes){(const char *)(record + 1) + seen, record->size - seen});
+            frame_encode(frame, frames);
         }
         offset += record->size;
         position += sizeof *record + record->size;
@@ -373,12 +397,12 @@ static int read_segment(Reader *reader, Buffer *frames, Error *err)
     while (segment->end <= reader->offset)
         segment = segment->next;
 
-    AUTO(free) void *loaded = segment->file_size ? reallocate(NULL, segment->file_size, 1) : NULL;
+    void *loaded = segment->file_size ? buffer_reserve(&reader->loaded, segment->file_size) : NULL;
 
     if (loaded && file_read_at(output->file, loaded, segment->file_size, segment->file_start, err) < 0)
         return error_wrap(err, "the output log");
-    encode_records(segment, loaded ? (Bytes){loaded, segment->file_size} : buffer_bytes(&segment->records),
-                   reader->offset, frames);
+    encode_records(reader, segment, loaded ? (Bytes){loaded, segment->file_size} : buffer_bytes(&segment->records),
+                   frames);
     reader->offset = segment->end;
     if (segment == output->newest)
         output->open_record = 0;

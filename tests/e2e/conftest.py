@@ -15,6 +15,7 @@ from support.server import Server, copy_installation
 def pytest_addoption(parser):
     parser.addoption("--berth", default="build/berth", help="the program to test")
     parser.addoption("--installation", default="build/test-data", help="a data directory that berth setup made")
+    parser.addoption("--previous", help="an earlier build of it, to upgrade from")
     parser.addoption("--vmm", default="auto", help="passed to berth serve")
 
 

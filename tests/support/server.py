@@ -87,6 +87,11 @@ class Server:
         with contextlib.closing(sqlite3.connect(f"file:{self.data_dir}/state/records.db?mode=ro", uri=True)) as records:
             return records.execute(sql, values).fetchall()
 
+    def execute(self, sql):
+        """Changes the records behind the server's back."""
+        with contextlib.closing(sqlite3.connect(self.data_dir / "state/records.db", timeout=30)) as records, records:
+            records.execute(sql)
+
     def stop(self):
         """Sandboxes run on."""
         self.monitor.send_signal(signal.SIGTERM)
