@@ -156,11 +156,7 @@ static Reader *add_reader(Output *output, const char *name, uint64_t offset)
 {
     Reader *reader = allocate(sizeof *reader);
 
-<<<<<<< ours
-    *reader = (Reader){output->readers, output, id_of(name), offset, clock_monotonic(), logs.lineage, {0}};
-=======
-    *reader = (Reader){output->readers, output, id_of(name), offset, .progressed_at = clock_monotonic()};
->>>>>>> theirs
+    *reader = (Reader){output->readers, output, id_of(name), offset, .progressed_at = clock_monotonic(), .lineage = logs.lineage};
     output->readers = reader;
     return reader;
 }
