@@ -5,35 +5,38 @@
 #include "base/text.h"
 
 /* Jansson's parser recurses, and its own limit is deeper than a thread's stack. */
-static bool is_too_deep(const char *text, size_t size)
+static int check_shape(const char *text, size_t size, size_t values_max, Error *err)
 {
     bool in_string = false;
+    size_t values = 0;
     int depth = 0;
 
     for (size_t i = 0; i < size; i++) {
+        bool opens = text[i] == '[' || text[i] == '{';
+
         if (text[i] == '"')
             in_string = !in_string;
         else if (in_string)
             i += text[i] == '\\';
         else if (text[i] == ']' || text[i] == '}')
             depth--;
-        else if ((text[i] == '[' || text[i] == '{') && ++depth > JSON_DEPTH_MAX)
-            return true;
+        else if (opens && ++depth > JSON_DEPTH_MAX)
+            return error_set(err, ERROR_INVALID, "JSON is nested more than %d levels deep", JSON_DEPTH_MAX);
+        else if ((opens || text[i] == ',') && ++values > values_max)
+            return error_set(err, ERROR_TOO_LARGE, "JSON has more than %zu values", values_max);
     }
-    return false;
+    return 0;
 }
 
-json_t *json_parse(Bytes text, Error *err)
+static json_t *parse(Bytes text, size_t values_max, Error *err)
 {
     static const char byte_order_mark[3] = {'\xef', '\xbb', '\xbf'};
     json_error_t failure;
 
     if (text.size >= sizeof byte_order_mark && memcmp(text.data, byte_order_mark, sizeof byte_order_mark) == 0)
         text = (Bytes){(const char *)text.data + sizeof byte_order_mark, text.size - sizeof byte_order_mark};
-    if (is_too_deep(text.data, text.size)) {
-        error_set(err, ERROR_INVALID, "JSON is nested more than %d levels deep", JSON_DEPTH_MAX);
+    if (check_shape(text.data, text.size, values_max, err) < 0)
         return NULL;
-    }
 
     json_t *value =
         json_loadb(text.size ? text.data : "", text.size, JSON_REJECT_DUPLICATES | JSON_DECODE_ANY, &failure);
@@ -42,6 +45,16 @@ json_t *json_parse(Bytes text, Error *err)
         error_set(err, ERROR_INVALID, "malformed JSON at line %d, column %d: %s", failure.line, failure.column,
                   json_error_code(&failure) == json_error_null_character ? "a string holds NUL" : failure.text);
     return value;
+}
+
+json_t *json_parse(Bytes text, Error *err)
+{
+    return parse(text, SIZE_MAX, err);
+}
+
+json_t *json_parse_request(Bytes text, Error *err)
+{
+    return parse(text, JSON_REQUEST_VALUES_MAX, err);
 }
 
 json_t *json_parse_file(int dir, const char *path, Error *err)

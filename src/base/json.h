@@ -8,12 +8,15 @@
 
 enum {
     JSON_DEPTH_MAX = 32,
+    JSON_REQUEST_VALUES_MAX = 10000,
 };
 
 DEFINE_AUTO(json_t, json_decref)
 
 /* Refuses deep nesting, repeated keys and NUL, and skips a byte order mark. A failure is ERROR_INVALID. */
 json_t *json_parse(Bytes text, Error *err);
+/* Also refuses more than JSON_REQUEST_VALUES_MAX values: parsed, each takes a hundred times the room of its text. */
+json_t *json_parse_request(Bytes text, Error *err);
 json_t *json_parse_file(int dir, const char *path, Error *err);
 
 /* Appends the compact form. */

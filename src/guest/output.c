@@ -156,7 +156,8 @@ static Reader *add_reader(Output *output, const char *name, uint64_t offset)
 {
     Reader *reader = allocate(sizeof *reader);
 
-    *reader = (Reader){output->readers, output, id_of(name), offset, .progressed_at = clock_monotonic(), .lineage = logs.lineage};
+    *reader = (Reader){output->readers,        output, id_of(name), offset, .progressed_at = clock_monotonic(),
+                       .lineage = logs.lineage};
     output->readers = reader;
     return reader;
 }

@@ -1,6 +1,8 @@
 #include "guest/transfer.h"
 
+#include <linux/magic.h>
 #include <stdio.h>
+#include <sys/vfs.h>
 #include <sys/xattr.h>
 #include <unistd.h>
 
@@ -62,6 +64,24 @@ int handle_read(Request *request, Error *err)
     return 0;
 }
 
+/* What the agent writes to a file in memory is not counted against the workload, and must not use up its own reserve.
+ */
+static int check_room(int fd, Error *err)
+{
+    enum {
+        AVAILABLE_KIB_MIN = 24 * 1024
+    };
+    struct statfs system;
+    uint64_t available;
+    char text[256];
+
+    if (fstatfs(fd, &system) < 0 || (system.f_type != TMPFS_MAGIC && system.f_type != RAMFS_MAGIC) ||
+        file_read_text(AT_FDCWD, "/proc/meminfo", text, sizeof text, err) < 0 ||
+        !text_find_number(text, "MemAvailable:", &available))
+        return 0;
+    return available < AVAILABLE_KIB_MIN ? error_errnum(err, ENOSPC, "write to memory") : 0;
+}
+
 /* Tells the host to send, and writes what it sends. With no file the data is dropped. */
 static int receive_contents(const Request *request, int fd, uint64_t *size, Error *err)
 {
@@ -74,7 +94,7 @@ static int receive_contents(const Request *request, int fd, uint64_t *size, Erro
 
         if (frame.type == FRAME_END)
             return 0;
-        if (fd >= 0 && io_write(fd, data, request_wait(request), err) < 0)
+        if (fd >= 0 && (check_room(fd, err) < 0 || io_write(fd, data, request_wait(request), err) < 0))
             return -1;
         *size += data.size;
     }

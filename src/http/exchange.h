@@ -1,6 +1,8 @@
 /* One request and its response, as a handler sees them. It belongs to the connection's thread. */
 #pragma once
 
+#include <stdatomic.h>
+
 #include "http/message.h"
 
 enum {
@@ -22,7 +24,14 @@ typedef struct {
     bool keep_alive, continued;
     Buffer headers; /* for the response */
     Buffer out;
+    atomic_bool *is_expendable;
 } HttpExchange;
+
+/* Says that the client has proved who it is. Until then, a full server may cut the connection to make room. */
+static inline void http_trust(HttpExchange *exchange)
+{
+    *exchange->is_expendable = false;
+}
 
 /* As http_read_body, after telling a client that asks first to go on. */
 int http_receive(HttpExchange *exchange, Bytes *piece, Error *err);

@@ -22,7 +22,8 @@ typedef struct Connection {
     TAILQ_ENTRY(Connection) link;
     HttpServer *server;
     Stream stream;
-    bool is_waiting, is_cut;
+    atomic_bool is_expendable;
+    bool is_cut;
 } Connection;
 
 struct HttpServer {
@@ -66,13 +67,13 @@ int http_listen(Endpoint *endpoint, Error *err)
 }
 
 /* False if the connection has lost its place. */
-static bool set_waiting(Connection *connection, bool is_waiting)
+static bool begin_waiting(Connection *connection)
 {
     HttpServer *server = connection->server;
 
     LOCK(&server->lock);
 
-    connection->is_waiting = is_waiting;
+    connection->is_expendable = true;
     TAILQ_REMOVE(&server->connections, connection, link);
     TAILQ_INSERT_TAIL(&server->connections, connection, link);
     return !connection->is_cut;
@@ -95,15 +96,15 @@ static void refuse_head(const HttpServerConfig *config, HttpExchange *exchange, 
 static bool serve_request(Connection *connection, HttpReader *reader, int64_t idle_timeout)
 {
     const HttpServerConfig *config = &connection->server->config;
-    HttpExchange exchange = {.reader = reader, .head = &reader->head};
+    HttpExchange exchange = {.reader = reader, .head = &reader->head, .is_expendable = &connection->is_expendable};
     Error err;
 
-    if (!set_waiting(connection, true) ||
+    if (!begin_waiting(connection) ||
         (!http_reader_has_input(reader) && wait_fd(connection->stream.fd, POLLIN, wait_for(idle_timeout), &err) < 0))
         return false;
     if (http_read_head(reader, wait_for(HEAD_TIMEOUT), &err) < 0) {
         refuse_head(config, &exchange, &err);
-    } else if (set_waiting(connection, false)) {
+    } else {
         exchange.keep_alive = reader->head.keep_alive && !reader->head.is_http_1_0;
         config->handle(config->context, &exchange);
     }
@@ -119,7 +120,7 @@ static void linger(Connection *connection)
     char unread[16 * 1024];
     Error err;
 
-    set_waiting(connection, true);
+    begin_waiting(connection);
     shutdown(connection->stream.fd, SHUT_WR);
     while (!wait_is_over(wait) && io_read(connection->stream.fd, unread, sizeof unread, wait, &err) > 0)
         continue;
@@ -166,14 +167,14 @@ static void cut_locked(Connection *connection)
     connection->is_cut = true;
 }
 
-/* True if there is room for one more, after taking it from a connection that only waits if need be. */
+/* True if there is room for one more, after taking it from an expendable connection if need be. */
 static bool make_room(HttpServer *server)
 {
     LOCK(&server->lock);
 
     for (Connection *other = TAILQ_FIRST(&server->connections);
          other && server->count >= server->config.connections_max; other = TAILQ_NEXT(other, link)) {
-        if (other->is_waiting)
+        if (other->is_expendable)
             cut_locked(other);
     }
     return server->count < server->config.connections_max;
@@ -183,7 +184,7 @@ static Connection *connection_new(HttpServer *server, int fd)
 {
     Connection *connection = allocate(sizeof *connection);
 
-    *connection = (Connection){.server = server, .stream = {.fd = fd}, .is_waiting = true};
+    *connection = (Connection){.server = server, .stream = {.fd = fd}, .is_expendable = true};
 
     LOCK(&server->lock);
 

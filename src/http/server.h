@@ -1,6 +1,6 @@
 /*
  * An HTTP/1.1 server with a thread per connection. When it is full, a new connection takes the place of the one that
- * has waited longest for a request, so clients that connect and say nothing cannot keep others out.
+ * has gone longest without a request that its handler trusts, so clients with no key cannot keep others out.
  */
 #pragma once
 

@@ -32,8 +32,10 @@ int network_create(uid_t owner, Error *err)
 {
     if (unshare(CLONE_NEWNET) < 0)
         return error_system(err, "make a network namespace");
-    /* These settings are the new namespace's own. It inherits the host's, which may forward. */
+    /* These settings are the new namespace's own. It inherits the host's, which may forward. Without the filter on
+     * source addresses, forged ARP requests could fill the neighbour table, which all namespaces share. */
     if (file_write_text(AT_FDCWD, "/proc/sys/net/ipv4/ip_forward", err, "0") < 0 ||
+        file_write_text(AT_FDCWD, "/proc/sys/net/ipv4/conf/all/rp_filter", err, "1") < 0 ||
         (file_write_text(AT_FDCWD, "/proc/sys/net/ipv6/conf/default/disable_ipv6", err, "1") < 0 &&
          err->errnum != ENOENT))
         return -1;

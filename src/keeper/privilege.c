@@ -5,6 +5,7 @@
 #include <sched.h>
 #include <seccomp.h>
 #include <sys/prctl.h>
+#include <sys/socket.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -39,6 +40,10 @@ int privilege_deny_system_calls(Error *err)
                                            SCMP_A0(SCMP_CMP_MASKED_EQ, CLONE_NEWUSER, CLONE_NEWUSER))
                         : -ENOMEM;
 
+    /* A network namespace does not confine every family: vsock reaches the host's own hypervisor. */
+    if (result == 0)
+        result =
+            seccomp_rule_add(filter, SCMP_ACT_ERRNO(EAFNOSUPPORT), SCMP_SYS(socket), 1, SCMP_A0(SCMP_CMP_GT, AF_INET));
     for (size_t i = 0; result == 0 && i < ARRAY_LEN(denied); i++)
         result = seccomp_rule_add(filter, SCMP_ACT_ERRNO(ENOSYS), denied[i], 0);
     if (result == 0)

@@ -174,3 +174,7 @@ def test_a_wrong_field_of_another_request_is_named(shared, route, fields, status
 )
 def test_a_wrong_url_is_explained(api, shared, target, saying):
     api.request("GET", target.format(sandbox=shared.path)).refusal(400, saying)
+
+
+def test_json_with_very_many_values_is_refused_before_it_is_parsed(api):
+    api.request("POST", "/v1/sandboxes", {"template": "base", "padding": [{}] * 100_000}).refusal(413, "values")

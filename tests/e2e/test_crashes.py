@@ -18,7 +18,10 @@ from support.counter import ask_counter, crash, has_no_chunks, machines, start_c
 from support.server import wait_until
 
 # Numbered lines until it is told to stop; the shell then prints their digest.
-LINES = r"""$| = 1; until (-e "/tmp/stop") { print map { ++$n . " " . "x" x 200 . "\n" } 1 .. 100; select $a, $a, $a, 0.05 }"""
+LINES = r"""
+$| = 1;
+until (-e "/tmp/stop") { print map { ++$n . " " . "x" x 200 . "\n" } 1 .. 100; select undef, undef, undef, 0.2 }
+"""
 CHECKSUMMED = f"exec 3>&1; perl -e '{LINES}' | tee /dev/fd/3 | sha256sum >&2"
 LOST = (OSError, http.client.HTTPException, ValueError)
 

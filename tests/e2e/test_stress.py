@@ -74,7 +74,8 @@ def test_the_agent_answers_when_memory_is_gone_for_good(small):
 
 
 def test_an_upload_into_memory_cannot_take_the_agents(api, small):
-    api.request("PUT", small.file_url("/dev/shm/all"), bytes(300 * MIB)).refusal(412, "No space left")
+    small.sh("mkdir /roomy && mount -t tmpfs -o size=1g none /roomy", user="root")
+    api.request("PUT", small.file_url("/roomy/all"), bytes(300 * MIB)).refusal(412, "No space left")
     assert_agent_answers(small)
     assert small.sh("echo alive") == "alive"
 

@@ -40,7 +40,10 @@ static int authenticate(Request *request, Error *err)
     key = key ? key : http_header(request->exchange->head, "X-API-Key");
     if (!key)
         return error_set(err, ERROR_UNAUTHORIZED, "send an API key as \"Authorization: Bearer KEY\"");
-    return key_authenticate(request->caller.control, key, &request->caller, err);
+    if (key_authenticate(request->caller.control, key, &request->caller, err) < 0)
+        return -1;
+    http_trust(request->exchange);
+    return 0;
 }
 
 static int read_body(Request *request, size_t limit, Error *err)
@@ -51,7 +54,7 @@ static int read_body(Request *request, size_t limit, Error *err)
         return -1;
     if (text.size > 0 && !http_header_lists(request->exchange->head, "Content-Type", "application/json"))
         return error_set(err, ERROR_MEDIA_TYPE, "send the body with \"Content-Type: application/json\"");
-    if (!(request->body = text.size ? json_parse(buffer_bytes(&text), err) : json_object()))
+    if (!(request->body = text.size ? json_parse_request(buffer_bytes(&text), err) : json_object()))
         return -1;
     return json_is_object(request->body) ? 0 : error_set(err, ERROR_SCHEMA, "the body must be a JSON object");
 }

@@ -65,5 +65,6 @@ int stream_session(Request *request, Error *err)
     if (session_authenticate(request->caller.control, request_parameter(request, "session_id"), token, &session, err) <
         0)
         return -1;
+    http_trust(request->exchange);
     return stream(request, &session, 200, NULL, err);
 }

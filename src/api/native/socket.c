@@ -129,7 +129,7 @@ static const struct {
 static int handle_message(Peer *peer, Error *err)
 {
     Error refusal;
-    AUTO(json_decref) json_t *frame = json_parse(buffer_bytes(&peer->socket.message), &refusal);
+    AUTO(json_decref) json_t *frame = json_parse_request(buffer_bytes(&peer->socket.message), &refusal);
     const char *type = json_get_text(frame, "type");
 
     FOR_EACH (known, FRAMES) {
@@ -224,7 +224,7 @@ static int read_first_frame(Peer *peer, const char **code, Error *err)
     *code = kind < 0 ? "attach_deadline_exceeded" : "attach_required";
 
     AUTO(json_decref)
-    json_t *frame = kind == WEBSOCKET_TEXT ? json_parse(buffer_bytes(&peer->socket.message), err) : NULL;
+    json_t *frame = kind == WEBSOCKET_TEXT ? json_parse_request(buffer_bytes(&peer->socket.message), err) : NULL;
 
     if (!text_equal(json_get_text(frame, "type"), "attach"))
         return error_set(err, ERROR_INVALID, "send {\"type\": \"attach\", \"token\": TOKEN} first, within %d s",
@@ -283,6 +283,7 @@ static int serve(Peer *peer, Error *err)
         websocket_accept(&peer->socket, request->exchange, protocol, err) < 0 ||
         (!token && authenticate_by_frame(peer, err) < 0))
         return -1;
+    http_trust(request->exchange);
     if (!(peer->attachment = attachment_open(request->caller.control, &peer->session, &peer->options, err))) {
         relay_failure(&peer->relay, NULL, err);
         return -1;
