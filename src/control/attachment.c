@@ -225,6 +225,9 @@ void attachment_write(Attachment *attachment, int64_t offset, Bytes data, bool t
 /* A lost connection is made again. Anything else, or too many, ends the stream. */
 static int lose_connection(Attachment *attachment, Call *call, Error *err)
 {
+    /* A machine that was replaced is no failure of the next one's. */
+    if (call->machine && !machine_is_alive(call->machine))
+        attachment->failures = 0;
     call_close(call);
     attachment->retry_at = clock_monotonic() + (int64_t)attachment->failures * RETRY_PAUSE;
     if (err->kind != ERROR_CLOSED && err->kind != ERROR_UNAVAILABLE)

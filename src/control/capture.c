@@ -62,13 +62,19 @@ int job_take_snapshot(Job *job, const Id *id, bool is_rest, Error *err)
 
     int result = snapshot_store(snapshot, job->deposit, &receipt, err);
 
+    Error refusal;
+
+    /* What a failed deposit wrote counts too, until it is collected. Others may have stored as much meanwhile. */
+    if (quota_charge_storage(control->store, tenant, receipt.added, &refusal) < 0 && result == 0) {
+        *err = refusal;
+        result = -1;
+    }
     /* A user's snapshot stays ready to map, since it is there to be started from. */
     if (result < 0 || is_rest)
         node_drop_snapshot(control->node, id);
     if (result < 0)
         return -1;
     describe(job, id, is_rest, &receipt);
-    job->stored_bytes = (int64_t)receipt.added;
     return 0;
 }
 
@@ -93,7 +99,7 @@ Id fork_capture_id(const OperationRecord *operation)
 {
     Id id = {0};
 
-    TEXT_FORMAT(id.text, "fork_%s", operation->id.text);
+    TEXT_FORMAT(id.text, KEPT_SNAPSHOT_PREFIX "%s", operation->id.text);
     return id;
 }
 
@@ -185,8 +191,10 @@ int job_fork(Job *job, Error *err)
         else
             json_array_append_new(results, failure_json(err->kind, err->message));
     }
-    if (collect_children(job, &creations, results, err) < 0)
-        return -1;
-    node_drop_snapshot(job->control->node, &id);
-    return 0;
+
+    int result = collect_children(job, &creations, results, err);
+
+    if (result == 0 || !job->control->is_stopping)
+        node_drop_snapshot(job->control->node, &id);
+    return result;
 }

@@ -42,7 +42,8 @@ static int load_sandboxes(Control *control, Strings *in_use, Error *err)
         Shape shape = sandbox_shape(&sandbox->record);
 
         if (id_is_set(&sandbox->record.machine)) {
-            sandbox->machine = machine_adopt(control->node, &sandbox->record.machine, &shape);
+            if (!(sandbox->machine = machine_adopt(control->node, &sandbox->record.machine, &shape, err)))
+                return -1;
             strings_add(in_use, sandbox->record.machine.text);
         }
         sandbox->accessed_at = sandbox->saved_accessed_at += ACTIVITY_LAG;

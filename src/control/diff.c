@@ -9,6 +9,7 @@
 #include "node/agent.h"
 
 enum {
+    RESTORED_MAX = 4, /* at once: these VMs count against no tenant */
     LISTED_MAX = 200 * 1000,
     LISTED_BYTES_MAX = 48 * 1024 * 1024,
     LIST_TIMEOUT = 5 * 60 * 1000,
@@ -71,6 +72,13 @@ static int ask(Machine *machine, const char *scope, Differences *list, Error *er
     return 0;
 }
 
+static int restore_and_ask(Control *control, const Source *source, const char *scope, Differences *list, Error *err)
+{
+    AUTO(machine_destroy) Machine *machine = source_start(control, source, NULL, err);
+
+    return machine ? ask(machine, scope, list, err) : -1;
+}
+
 static int ask_snapshot(const Caller *caller, const Visit *visit, const char *reference, const char *scope,
                         Differences *list, Error *err)
 {
@@ -82,9 +90,13 @@ static int ask_snapshot(const Caller *caller, const Visit *visit, const char *re
     if (!text_equal(source.shape.image.text, machine_shape(visit->machine)->image.text))
         return error_set(err, ERROR_PRECONDITION, "the snapshot is of another template");
 
-    AUTO(machine_destroy) Machine *machine = source_start(caller->control, &source, NULL, err);
+    static atomic_int restored;
+    int result = ++restored > RESTORED_MAX
+                     ? error_set(err, ERROR_BUSY, "too many comparisons with snapshots are under way")
+                     : restore_and_ask(caller->control, &source, scope, list, err);
 
-    return machine ? ask(machine, scope, list, err) : -1;
+    restored--;
+    return result;
 }
 
 /* A null side is as in the template. Gives 0 if the two are the same. */

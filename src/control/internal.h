@@ -109,7 +109,6 @@ typedef struct {
 
     SnapshotRecord snapshot; /* to be recorded with it, if it has an id */
     Deposit *deposit;
-    int64_t stored_bytes;
 } Job;
 
 typedef struct {
@@ -163,7 +162,8 @@ void timers_tick(Sandbox *sandbox, void *unused);
 
 /* tenants.c. The first is for the transaction that has just written the change. */
 int quota_check(Database *store, const char *id, bool is_new, Error *err);
-int quota_check_pool(Database *store, const char *id, int64_t replicas, int64_t memory_mib, Error *err);
+int quota_check_pools(Database *store, const char *id, Error *err);
+int quota_charge_storage(Database *store, const char *id, uint64_t bytes, Error *err);
 int quota_storage_left(Database *store, const char *id, uint64_t *bytes, Error *err);
 
 /* collector.c */

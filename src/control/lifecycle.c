@@ -220,20 +220,20 @@ static const Transition TRANSITIONS[] = {
     {ACTION_STOP, IN(RUNNING), SANDBOX_STOPPING, SANDBOX_STOPPED, stop_guest},
     {ACTION_STOP, AT_REST, SANDBOX_STOPPING, SANDBOX_STOPPED, kill_guest},
     {ACTION_KILL, AT_REST, SANDBOX_STOPPING, SANDBOX_STOPPED, kill_guest},
-    {ACTION_START, IN(STOPPED) | IN(FAILED) | IN(SUSPENDED), SANDBOX_STARTING, SANDBOX_RUNNING, start},
-    {ACTION_START, IN(RUNNING), SAME, SAME, NULL},
+    {ACTION_START, IN(STOPPED) | IN(FAILED), SANDBOX_STARTING, SANDBOX_RUNNING, start},
 
     {ACTION_CHECKPOINT, HAS_MEMORY, SAME, SAME, job_checkpoint},
     {ACTION_FORK, HAS_MEMORY, SAME, SAME, job_fork},
     {ACTION_ROLLBACK, AT_REST, SANDBOX_RESTORING, SANDBOX_RUNNING, roll_back},
 
+    {ACTION_DELETE, IN(DELETED), SAME, SAME, NULL},
     {ACTION_DELETE, ~0U, SANDBOX_DELETING, SANDBOX_DELETED, NULL},
 };
 
 bool transition_find(Action action, SandboxState state, Transition *found)
 {
-    /* Three names for one action. */
-    if (action == ACTION_RESUME || action == ACTION_RESTORE)
+    /* These are other names for a wake. A start is one too while there is memory to lose. */
+    if (action == ACTION_RESUME || action == ACTION_RESTORE || (action == ACTION_START && HAS_MEMORY & 1U << state))
         action = ACTION_WAKE;
     FOR_EACH (row, TRANSITIONS) {
         if (row->action == action && row->from & 1U << state) {

@@ -49,6 +49,9 @@ static int check_legal_locked(const Sandbox *sandbox, Action action, int64_t *po
         return sandbox_not_found(sandbox->id.text, err);
     if (waiting >= QUEUED_PER_SANDBOX_MAX)
         return error_set(err, ERROR_BUSY, "sandbox %s has %zu operations waiting", sandbox->id.text, waiting);
+    if (action != ACTION_DELETE && action != ACTION_CREATE && expected.deletes_at &&
+        expected.deletes_at <= clock_wall())
+        expected.state = SANDBOX_DELETING;
     if (transition_find(action, expected.state, &transition))
         return 0;
     expected.state = expected.state == SANDBOX_DELETED ? SANDBOX_DELETING : expected.state;

@@ -49,9 +49,14 @@ int pool_set(const Caller *caller, const char *template, int64_t replicas, Machi
                            size.memory_mib, size.disk_mib,       clock_wall()};
     if (replicas < 0 || replicas > POOL_REPLICAS_MAX)
         return error_field(err, ERROR_INVALID, "replicas", "replicas must be from 0 to %d", POOL_REPLICAS_MAX);
-    if (resolve(control, record, &source, err) < 0 ||
-        quota_check_pool(control->store, caller->tenant.text, replicas, source.shape.size.memory_mib, err) < 0 ||
-        table_put(control->store, &POOLS, record, err) < 0)
+    if (resolve(control, record, &source, err) < 0)
+        return -1;
+    record->memory_mib = source.shape.size.memory_mib;
+
+    AUTO(sql_rollback) Database *transaction = sql_begin(control->store, err);
+
+    if (!transaction || table_put(control->store, &POOLS, record, err) < 0 ||
+        quota_check_pools(control->store, caller->tenant.text, err) < 0 || sql_commit(TAKE(transaction), err) < 0)
         return -1;
     notifier_notify(&control->pools_changed);
     return 0;
@@ -212,7 +217,7 @@ static int64_t review(Control *control)
         const PoolRecord *pool = (PoolRecord *)pools.items + i;
         AUTO_SOURCE Source source = {0};
 
-        if (resolve(control, pool, &source, &err) < 0)
+        if (resolve(control, pool, &source, &err) < 0 || quota_check_pools(control->store, pool->tenant.text, &err) < 0)
             continue;
 
         Id id = source_id(control, &source);

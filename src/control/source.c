@@ -87,7 +87,7 @@ Snapshot *snapshot_load_as(Control *control, const SnapshotRecord *record, const
 
     error_set(err, ERROR_PRECONDITION,
               "the snapshot cannot be restored: %s. To boot from its disk, without its processes, %s", why.message,
-              record->is_rest ? "start the sandbox (:start)" : "add \"from_disk\": true");
+              record->is_rest ? "stop the sandbox and start it (:stop, :start)" : "add \"from_disk\": true");
     return NULL;
 }
 

@@ -106,11 +106,33 @@ int quota_check(Database *store, const char *id, bool is_new, Error *err)
                : check_amounts(&tenant, is_new ? sandboxes : 0, memory_mib, err);
 }
 
-int quota_check_pool(Database *store, const char *id, int64_t replicas, int64_t memory_mib, Error *err)
+/* Together, a tenant's pools may hold as much as its sandboxes may. */
+int quota_check_pools(Database *store, const char *id, Error *err)
+{
+    AUTO_RECORDS Records pools = {0};
+    TenantRecord tenant = {0};
+    int64_t replicas = 0, memory_mib = 0;
+
+    if (find_active(store, id, &tenant, err) < 0 || store_list_pools(store, id, &pools, err) < 0)
+        return -1;
+    for (size_t i = 0; i < pools.count; i++) {
+        const PoolRecord *pool = (PoolRecord *)pools.items + i;
+
+        replicas += pool->replicas;
+        memory_mib += pool->replicas * pool->memory_mib;
+    }
+    return check_amounts(&tenant, replicas, memory_mib, err);
+}
+
+int quota_charge_storage(Database *store, const char *id, uint64_t bytes, Error *err)
 {
     TenantRecord tenant = {0};
 
-    return find_active(store, id, &tenant, err) < 0 ? -1 : check_amounts(&tenant, replicas, replicas * memory_mib, err);
+    if (store_count_stored(store, id, (int64_t)bytes, true, err) < 0 || find_active(store, id, &tenant, err) < 0)
+        return -1;
+    if (tenant.max_storage_mib != NO_LIMIT && (uint64_t)tenant.stored_bytes > (uint64_t)tenant.max_storage_mib * MIB)
+        return error_set(err, ERROR_QUOTA, "tenant %s may store at most %" PRId64 " MiB", id, tenant.max_storage_mib);
+    return 0;
 }
 
 int quota_storage_left(Database *store, const char *id, uint64_t *bytes, Error *err)

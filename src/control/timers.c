@@ -21,6 +21,14 @@ void sandbox_touch_locked(Sandbox *sandbox, bool is_command)
         sandbox->commanded_at = sandbox->accessed_at;
 }
 
+/* Never past the end of its life. */
+static void rest_locked(Sandbox *sandbox, int64_t duration)
+{
+    int64_t life_left = sandbox->record.deletes_at - clock_wall();
+
+    sandbox->timers_rest_until = clock_monotonic() + (life_left > 0 ? MIN(duration, life_left) : duration);
+}
+
 static int64_t idle_since_locked(const Sandbox *sandbox, const IdleStage *stage)
 {
     return stage->counts_commands_only ? sandbox->commanded_at : sandbox->accessed_at;
@@ -125,7 +133,7 @@ static Action decide(Sandbox *sandbox, int64_t last_command, bool is_busy)
 
     if (!stage ||
         (is_busy && now < idle_since_locked(sandbox, stage) + stage->after + sandbox->policy.busy_extension)) {
-        sandbox->timers_rest_until = clock_monotonic() + (stage ? MIN(stage->after, RETRY_AFTER) : SAMPLE_INTERVAL);
+        rest_locked(sandbox, stage ? MIN(stage->after, RETRY_AFTER) : SAMPLE_INTERVAL);
         return ACTIONS;
     }
     return stage->action;
@@ -150,10 +158,7 @@ void timers_back_off(Sandbox *sandbox)
 {
     LOCK(&sandbox->lock);
 
-    sandbox->timers_rest_until = clock_monotonic() + RETRY_AFTER;
-    if (sandbox->record.deletes_at > clock_wall())
-        sandbox->timers_rest_until =
-            MIN(sandbox->timers_rest_until, clock_monotonic() + sandbox->record.deletes_at - clock_wall());
+    rest_locked(sandbox, RETRY_AFTER);
 }
 
 /* Activity is written down a little late, which a restarted server allows for. */

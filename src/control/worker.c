@@ -45,8 +45,8 @@ static void dequeue(Sandbox *sandbox)
 
 static bool holds_memory(SandboxState state)
 {
-    return state != SANDBOX_SUSPENDED && state != SANDBOX_STOPPED && state != SANDBOX_FAILED &&
-           state != SANDBOX_DELETING && state != SANDBOX_DELETED;
+    return state != SANDBOX_STOPPING && state != SANDBOX_SUSPENDED && state != SANDBOX_STOPPED &&
+           state != SANDBOX_FAILED && state != SANDBOX_DELETING && state != SANDBOX_DELETED;
 }
 
 static int write_snapshots(const Job *job, Error *err)
@@ -54,9 +54,7 @@ static int write_snapshots(const Job *job, Error *err)
     Database *store = job->control->store;
     const Id *old_rest = &job->sandbox->record.rest;
 
-    if (id_is_set(&job->snapshot.id) &&
-        (table_put(store, &SNAPSHOTS, &job->snapshot, err) < 0 ||
-         store_count_stored(store, job->next.tenant.text, job->stored_bytes, true, err) < 0))
+    if (id_is_set(&job->snapshot.id) && table_put(store, &SNAPSHOTS, &job->snapshot, err) < 0)
         return -1;
     if (!id_is_set(old_rest) || text_equal(old_rest->text, job->next.rest.text))
         return 0;
@@ -68,13 +66,14 @@ static int write_records(const Job *job, Error *err)
     Database *store = job->control->store;
     const SandboxRecord *before = &job->sandbox->record, *next = &job->next;
     AUTO(sql_rollback) Database *transaction = sql_begin(store, err);
-    bool takes_memory = next->state == SANDBOX_RESTORING || next->state == SANDBOX_STARTING;
+    bool takes_memory = before->state != SANDBOX_STOPPING && holds_memory(next->state) &&
+                        (!holds_memory(before->state) || next->memory_mib > before->memory_mib);
 
     if (!transaction || (job->operation && table_put(store, &OPERATIONS, job->operation, err) < 0) ||
         write_snapshots(job, err) < 0 ||
         (next->state == SANDBOX_DELETED ? store_delete_sandbox(store, next->id.text, err)
                                         : table_put(store, &SANDBOXES, next, err)) < 0 ||
-        (takes_memory && !holds_memory(before->state) && quota_check(store, next->tenant.text, false, err) < 0))
+        (takes_memory && quota_check(store, next->tenant.text, false, err) < 0))
         return -1;
     return sql_commit(TAKE(transaction), err);
 }
@@ -179,12 +178,15 @@ static void mark_succeeded(OperationRecord *operation)
 /* A suspend or a snapshot is acknowledged only when a loss of power would not undo it. */
 static int conclude(Job *job, Machine *replaced, Error *err)
 {
-    int result = sql_make_durable(job->control->store, err);
+    Wait until_stopped = wait_or_cancel(WAIT_FOREVER, job->control->stop_fd);
 
+    while (sql_make_durable(job->control->store, err) < 0) {
+        log_error("sandbox %s: %s", job->next.id.text, err->message);
+        if (wait_pause(COMMIT_RETRY, until_stopped, err) < 0)
+            return -1;
+    }
     if (replaced)
         machine_destroy(replaced);
-    if (result < 0)
-        return -1;
     mark_succeeded(job->operation);
     commit_regardless(job);
     return 0;

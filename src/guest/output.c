@@ -15,7 +15,8 @@ enum {
     SEGMENT_SIZE_MIN = 4 * 1024,
     MEMORY_SOFT_MAX = 4 * 1024 * 1024, /* above it, even small segments go to disk */
     MEMORY_MAX = 12 * 1024 * 1024,
-    LOG_SIZE_MIN = 512 * 1024, /* a log keeps this much, however large the others are */
+    LOG_SIZE_MIN = 512 * 1024,       /* a log keeps this much even when memory is short */
+    IN_FLIGHT_MAX = 4 * 1024 * 1024, /* between a reader's offset and its client, as far as the host bounds it */
     MARGIN_MAX = 32 * 1024 * 1024,
     ROOM_RECHECK = 1000, /* other logs shrinking, or a greeting, can make room too */
     BUDGET_IN_LOGS = 4,  /* all logs together get this many times the limit of one, */
@@ -225,6 +226,8 @@ static int64_t oldest_is_held_until(Output *output)
     uint64_t margin = MIN((output->end - output->oldest->end) / 2, MARGIN_MAX);
     int64_t until = 0;
 
+    if (output->closed && logs.in_memory <= MEMORY_MAX)
+        margin = MAX(margin, IN_FLIGHT_MAX);
     forget_readers(output);
     for (const Reader *reader = output->readers; reader; reader = reader->next) {
         if (reader->offset < output->oldest->end + margin)
@@ -236,8 +239,9 @@ static int64_t oldest_is_held_until(Output *output)
 static bool is_full(const Output *output)
 {
     uint64_t without_oldest = output->end - output->oldest->end;
+    uint64_t least = logs.in_memory > MEMORY_MAX ? LOG_SIZE_MIN : 2 * IN_FLIGHT_MAX;
 
-    return without_oldest >= logs.limit || (without_oldest >= LOG_SIZE_MIN && output_is_over_budget());
+    return without_oldest >= logs.limit || (without_oldest >= least && output_is_over_budget());
 }
 
 /* Gives 0 if there is room, else the time until which a reader is waited for. */

@@ -80,7 +80,8 @@ static Snapshot *choose_victim(Node *node)
     uint64_t unused = 0;
 
     for (Snapshot *snapshot = TAILQ_FIRST(&node->snapshots); snapshot; snapshot = TAILQ_NEXT(snapshot, link)) {
-        if (!snapshot->is_ready || snapshot->references > 0)
+        if (!snapshot->is_ready || snapshot->references > 0 ||
+            (!snapshot->is_dropped && text_after(snapshot->id.text, KEPT_SNAPSHOT_PREFIX)))
             continue;
         if (!victim || snapshot->is_dropped)
             victim = snapshot;

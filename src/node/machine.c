@@ -118,14 +118,15 @@ void machine_destroy(Machine *machine)
     machine_unref(machine);
 }
 
-Machine *machine_adopt(Node *node, const Id *id, const Shape *shape)
+Machine *machine_adopt(Node *node, const Id *id, const Shape *shape, Error *err)
 {
-    Machine *machine = machine_new(node, id, shape);
-    Error err;
+    AUTO(machine_unref) Machine *machine = machine_new(node, id, shape);
 
-    if (watch(machine, &err) < 0 && err.kind != ERROR_CLOSED)
-        log_warning("cannot adopt machine %s: %s", id->text, err.message);
-    return machine;
+    /* Only a keeper that has gone means a dead VM. To take any other failure for that would kill a live one. */
+    if (watch(machine, err) == 0 || err->kind == ERROR_CLOSED)
+        return TAKE(machine);
+    error_wrap(err, "cannot adopt machine %s", id->text);
+    return NULL;
 }
 
 /* The line of the console that says most. */

@@ -40,7 +40,11 @@ int node_sweep(Node *node, const Strings *wanted, Error *err)
 
         if (id_is_valid(names.items[i], "") && !strings_contain(wanted, id.text)) {
             log_info("removing machine %s, which belongs to no sandbox", id.text);
-            machine_destroy(machine_adopt(node, &id, &(Shape){0}));
+
+            AUTO(machine_destroy) Machine *orphan = machine_adopt(node, &id, &(Shape){0}, err);
+
+            if (!orphan)
+                return -1;
         }
     }
     return 0;

@@ -65,6 +65,8 @@ typedef struct {
 /* The snapshot that has this id on the machine, fetched if it is not here. Without `stored` it must be here. */
 Snapshot *node_load_snapshot(Node *node, const Id *id, const StoredSnapshot *stored, Error *err);
 int snapshot_store(Snapshot *snapshot, Deposit *deposit, Receipt *receipt, Error *err);
+/* A snapshot whose id starts so has no other copy. It stays, however full the cache, until it is dropped. */
+#define KEPT_SNAPSHOT_PREFIX "fork_"
 /* Takes it off the machine as soon as nothing holds it. */
 void node_drop_snapshot(Node *node, const Id *id);
 
@@ -82,7 +84,7 @@ Machine *machine_restore(Node *node, const Shape *shape, Snapshot *snapshot, Err
 Machine *machine_boot_snapshot(Node *node, const Shape *shape, Snapshot *snapshot, Error *err);
 Machine *machine_boot_again(const Machine *ended, const Shape *shape, Error *err);
 /* Finds a machine that an earlier server started. One that has died since is found too. */
-Machine *machine_adopt(Node *node, const Id *id, const Shape *shape);
+Machine *machine_adopt(Node *node, const Id *id, const Shape *shape, Error *err);
 Machine *machine_ref(Machine *machine);
 void machine_unref(Machine *machine);
 DEFINE_AUTO(Machine, machine_unref)

@@ -177,5 +177,6 @@ def test_a_full_disk_and_a_damaged_chunk_lose_nothing(start_server):
     server.execute("UPDATE snapshots SET runtime = 'qemu-tcg-gone'")
     message = api.wait(api.call("POST", f"{sandbox.path}:wake"))["terminal_error"]["message"]
     assert "needs the runtime qemu-tcg-gone" in message and ":start" in message
+    sandbox.act("stop")
     sandbox.act("start")
     assert sandbox.read("file") == b"on the disk"

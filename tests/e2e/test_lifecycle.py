@@ -38,7 +38,7 @@ def test_memory_a_server_and_a_file_survive_twenty_suspends(server, sandbox):
         sandbox.write("rounds", f"{round_number}\n".encode(), append="true")
         assert sandbox.act("suspend")["state"] == "suspended"
         assert server.query("SELECT machine FROM sandboxes WHERE id = ?", sandbox.id) == [("",)]
-        assert sandbox.act(("wake", "resume", "restore")[round_number % 3])["state"] == "running"
+        assert sandbox.act(("wake", "resume", "restore", "start")[round_number % 4])["state"] == "running"
         assert clock_error(sandbox) < 1
         now = ask_counter(sandbox)
         assert now.secret == last.secret and now.count > last.count
