@@ -47,8 +47,8 @@ int manifest_next(ManifestCursor *cursor, Error *err)
 {
     if (!cursor->has_begun && read_version(cursor, err) < 0)
         return -1;
-    if (text_equal(cursor->rest, ""))
-        return 0;
+    if (!cursor->rest || !*cursor->rest)
+        return cursor->rest ? 0 : malformed(err);
 
     char *line = strsep(&cursor->rest, "\n");
     const char *first = strsep(&line, " ");

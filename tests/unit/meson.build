@@ -12,6 +12,7 @@ unit_tests = [
   'store',
   'text',
   'url',
+  'vault',
   'websocket',
 ]
 
