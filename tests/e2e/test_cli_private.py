@@ -20,6 +20,7 @@ NOBODY = 65534
 @pytest.fixture
 def berth(program, new_data_dir, pytestconfig):
     data_dir = new_data_dir()
+    (data_dir / "private.log").unlink(missing_ok=True)
     yield Cli(program, data_dir, BERTH_VMM=pytestconfig.getoption("--vmm"))
     log = (data_dir / "private.log").read_text()
     assert not SANITIZER_REPORT.search(log), log

@@ -37,7 +37,7 @@ class Script(http.server.BaseHTTPRequestHandler):
             self.end_headers()
             self.wfile.write(json.dumps(body).encode())
 
-    do_POST = do_GET
+    do_POST = do_DELETE = do_GET
 
     def stream(self, frames):
         digest = hashlib.sha1(f"{self.headers['Sec-WebSocket-Key']}258EAFA5-E914-47DA-95CA-C5AB0DC85B11".encode())
@@ -84,6 +84,13 @@ def test_a_list_follows_its_cursor(scripted):
     berth, requests = scripted(*[(200, page) for page in pages])
     assert berth("ls", "-q", "--state", "running") == "sbx_a\nsbx_b"
     assert requests[1][0] == "/v1/sandboxes?state=running&cursor=a%26b"
+
+
+def test_rm_by_metadata_goes_on_while_there_are_more(scripted):
+    ended = {"operation_id": "op_a", "operation": {"completed_at": "now", "result": {}}}
+    pages = [{"data": [{**ended, "sandbox_id": name}], "has_more": name == "sbx_a"} for name in ["sbx_a", "sbx_b"]]
+    berth, _ = scripted(*[(202, page) for page in pages])
+    assert berth("rm", "--metadata", "k=v") == "sbx_a\nsbx_b"
 
 
 def test_a_stream_goes_on_from_its_cursor_with_a_fresh_token_and_reports_a_gap(scripted):

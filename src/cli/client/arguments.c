@@ -14,6 +14,7 @@ const Option MEMORY_OPTION = {"memory", 0, "SIZE", "how much memory, as in 512M 
 const Option DISK_OPTION = {"disk", 0, "SIZE", "how large a disk", NULL};
 const Option ENV_OPTION = {"env", 'e', "NAME[=VALUE]", "set a variable, or pass on one of ours; may be repeated", NULL};
 const Option METADATA_OPTION = {"metadata", 0, "KEY=VALUE", "a label; may be repeated", NULL};
+const Option FROM_DISK_OPTION = {"from-disk", 0, NULL, "boot from the snapshot's disk, without its memory", NULL};
 
 int argument_sandbox(const char *text, Id *id, Error *err)
 {
@@ -58,6 +59,17 @@ int put_text(json_t *request, const char *field, const Invocation *invocation, c
     const char *text = option_text(invocation, option);
 
     return text && put_argument(request, field, text, err) < 0 ? error_wrap(err, "--%s", option->name) : 0;
+}
+
+int put_flag(json_t *request, const char *field, const Invocation *invocation, const Option *option, Error *err)
+{
+    bool is_set = false;
+
+    if (option_flag(invocation, option, &is_set, err) < 0)
+        return -1;
+    if (is_set)
+        json_set(request, field, json_true());
+    return 0;
 }
 
 int put_duration(json_t *request, const char *field, const Invocation *invocation, const Option *option, Error *err)
@@ -131,6 +143,17 @@ int put_env(json_t *request, const Invocation *invocation, Error *err)
 int put_metadata(json_t *request, const Invocation *invocation, Error *err)
 {
     return put_pairs(request, invocation, &METADATA_OPTION, err);
+}
+
+void put_query(Buffer *query, const Invocation *invocation, const Option *option)
+{
+    AUTO_STRINGS Strings values = {0};
+
+    option_texts(invocation, option, &values);
+    for (size_t i = 0; i < values.count; i++) {
+        buffer_printf(query, "%c%s=", query->size ? '&' : '?', option->name);
+        url_encode(query, values.items[i]);
+    }
 }
 
 int answer_id(const json_t *answer, const char *field, Id *id, Error *err)

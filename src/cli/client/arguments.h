@@ -5,7 +5,7 @@
 #include "base/json.h"
 #include "cli/command.h"
 
-extern const Option CPUS_OPTION, MEMORY_OPTION, DISK_OPTION, ENV_OPTION, METADATA_OPTION;
+extern const Option CPUS_OPTION, MEMORY_OPTION, DISK_OPTION, ENV_OPTION, METADATA_OPTION, FROM_DISK_OPTION;
 
 #define SIZE_OPTIONS &CPUS_OPTION, &MEMORY_OPTION, &DISK_OPTION
 
@@ -18,10 +18,14 @@ json_t *argument_json(const char *text, Error *err);
 
 int put_argument(json_t *request, const char *field, const char *text, Error *err);
 int put_text(json_t *request, const char *field, const Invocation *invocation, const Option *option, Error *err);
+int put_flag(json_t *request, const char *field, const Invocation *invocation, const Option *option, Error *err);
 int put_duration(json_t *request, const char *field, const Invocation *invocation, const Option *option, Error *err);
 int put_resources(json_t *request, const Invocation *invocation, Error *err);
 int put_env(json_t *request, const Invocation *invocation, Error *err);
 int put_metadata(json_t *request, const Invocation *invocation, Error *err);
+
+/* Adds a parameter, named as the option is, for each of its values. */
+void put_query(Buffer *query, const Invocation *invocation, const Option *option);
 
 /* An id that the server gave, checked so that it can go into a URL or onto a terminal. */
 int answer_id(const json_t *answer, const char *field, Id *id, Error *err);

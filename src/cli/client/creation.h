@@ -6,6 +6,8 @@
 
 extern const Option TEMPLATE_OPTION;
 
+#define CREATION_OPTIONS &TEMPLATE_OPTION, &FROM_DISK_OPTION, SIZE_OPTIONS
+
 /* The request for the template and the size that the options name. */
 json_t *creation_request(const Invocation *invocation, Error *err);
 

@@ -148,12 +148,12 @@ static int on_acknowledgement(Execution *execution, json_t *frame, Error *err)
 
 static int on_resync(Execution *execution, json_t *frame, Error *err)
 {
-    int64_t cursor = json_get_number(frame, "id");
+    bool is_rewind = text_equal(json_get_text(frame, "reason"), "cursor_replay_unavailable");
 
     (void)err;
-    execution->had_gap |= cursor > execution->cursor;
-    execution->was_rewound |= cursor < execution->cursor;
-    execution->cursor = cursor;
+    execution->had_gap |= !is_rewind;
+    execution->was_rewound |= is_rewind;
+    execution->cursor = json_get_number(frame, "id");
     return 0;
 }
 
@@ -337,7 +337,7 @@ static int report_ending(const Execution *execution, Error *err)
     if (execution->had_gap)
         log_warning("the output has a gap: part of it was dropped before it could be read");
     if (execution->was_rewound)
-        log_warning("the sandbox was rolled back, so part of the output came twice");
+        log_warning("the sandbox was rolled back, so the command's output started again");
     if (json_is_true(json_object_get(ending, "oom_killed")))
         log_error("the command ran out of memory, and the OOM killer ended it");
     if (text_equal(json_get_text(ending, "status"), "timed_out"))

@@ -82,6 +82,8 @@ static int run(const Invocation *invocation, Error *err)
     if (!request || interrupts_catch(err) < 0)
         return -1;
     json_set(request, "metadata", json_pack("{sb}", RUN_MARKER, true));
+    json_set(request, "idle_timeout", json_string(ORPHAN_TIMEOUT));
+    json_set(request, "idle_action", json_string("delete"));
     return interrupt_status(run_in_new_sandbox(invocation, request, spec, err));
 }
 
@@ -122,8 +124,8 @@ const Command RUN_COMMAND = {
     .summary = "Run a command in a new sandbox, and delete the sandbox",
     .details = "It exits as the command does, or with 125 if Berth failed. Where no server is configured or running,\n"
                "it starts a private one, which takes root.",
-    .options = OPTIONS(&TEMPLATE_OPTION, SIZE_OPTIONS, PROCESS_OPTIONS, &TTY_OPTION, CLIENT_OPTIONS, &VMM_OPTION,
-                       &REQUIRE_KVM_OPTION, &FIRECRACKER_OPTION),
+    .options = OPTIONS(CREATION_OPTIONS, PROCESS_OPTIONS, &TTY_OPTION, CLIENT_OPTIONS, &VMM_OPTION, &REQUIRE_KVM_OPTION,
+                       &FIRECRACKER_OPTION),
     .arguments_min = 1,
     .arguments_max = SIZE_MAX,
     .command_at = 1,

@@ -12,8 +12,8 @@
 static const Option NAME_OPTION = {"name", 0, "TEXT", "a name to show in lists", NULL};
 static const Option IDLE_TIMEOUT_OPTION = {"idle-timeout", 0, "DURATION",
                                            "how long it may go without a request or a running command", NULL};
-static const Option IDLE_ACTION_OPTION = {"idle-action", 0, "ACTION", "what happens then, such as suspend or delete",
-                                          NULL};
+static const Option IDLE_ACTION_OPTION = {"idle-action", 0, "ACTION",
+                                          "what happens then: suspend, the default, or delete", NULL};
 static const Option MAX_LIFETIME_OPTION = {"max-lifetime", 0, "DURATION", "delete it after this long, in any state",
                                            NULL};
 static const Option FILTER_OPTION = {"metadata", 0, "KEY=VALUE", "those with this label; may be repeated", NULL};
@@ -50,24 +50,13 @@ static int create(const Invocation *invocation, Error *err)
     return EXIT_SUCCESS;
 }
 
-static void add_filter(Buffer *query, const Invocation *invocation, const Option *option)
-{
-    AUTO_STRINGS Strings values = {0};
-
-    option_texts(invocation, option, &values);
-    for (size_t i = 0; i < values.count; i++) {
-        buffer_printf(query, "%c%s=", query->size ? '&' : '?', option->name);
-        url_encode(query, values.items[i]);
-    }
-}
-
 static int list(const Invocation *invocation, Error *err)
 {
     AUTO_CLIENT Client client = {0};
     AUTO_BUFFER Buffer query = {0};
 
-    add_filter(&query, invocation, &FILTER_OPTION);
-    add_filter(&query, invocation, &STATE_OPTION);
+    put_query(&query, invocation, &FILTER_OPTION);
+    put_query(&query, invocation, &STATE_OPTION);
     if (client_open(&client, invocation, err) < 0)
         return -1;
     return listing_print(invocation, COLUMNS, client_list(&client, err, "/v1/sandboxes%s", buffer_text(&query)), err);
@@ -84,27 +73,37 @@ static int delete_one(Client *client, const Invocation *invocation, const char *
 }
 
 /* Prints the ids, since the user has not seen them. */
-static int delete_matching(const Invocation *invocation, Error *err)
+static int await_deletes(Client *client, const json_t *handles, Error *err)
 {
-    AUTO_CLIENT Client client = {0};
-    AUTO_BUFFER Buffer query = {0};
     int status = EXIT_SUCCESS;
     const json_t *handle;
     size_t i;
 
-    add_filter(&query, invocation, &FILTER_OPTION);
-    if (client_open(&client, invocation, err) < 0)
-        return -1;
-
-    AUTO(json_decref) json_t *answer = client_call(&client, "DELETE", NULL, err, "/v1/sandboxes%s", query.data);
-
-    json_array_foreach (json_object_get(answer, "data"), i, handle) {
-        if (client_discard(client_await(&client, handle, err)) < 0 || print_answer_id(handle, "sandbox_id", err) < 0) {
+    json_array_foreach (handles, i, handle) {
+        if (client_discard(client_await(client, handle, err)) < 0 || print_answer_id(handle, "sandbox_id", err) < 0) {
             log_error("%s", err->message);
             status = EXIT_FAILURE;
         }
     }
-    return answer ? status : -1;
+    return status;
+}
+
+static int delete_matching(const Invocation *invocation, Error *err)
+{
+    AUTO_CLIENT Client client = {0};
+    AUTO_BUFFER Buffer query = {0};
+
+    put_query(&query, invocation, &FILTER_OPTION);
+    if (client_open(&client, invocation, err) < 0)
+        return -1;
+    for (;;) {
+        AUTO(json_decref)
+        json_t *page = client_call(&client, "DELETE", NULL, err, "/v1/sandboxes%s", buffer_text(&query));
+        int status = page ? await_deletes(&client, json_object_get(page, "data"), err) : -1;
+
+        if (status != EXIT_SUCCESS || !json_is_true(json_object_get(page, "has_more")))
+            return status;
+    }
 }
 
 /* BERTH_METADATA does not count here, or `berth rm $ID` with an empty ID would delete all that has that label. */
@@ -138,8 +137,8 @@ static int act(const Invocation *invocation, Error *err)
 const Command CREATE_COMMAND = {
     .name = "create",
     .summary = "Create a sandbox, and print its id",
-    .options = OPTIONS(&TEMPLATE_OPTION, SIZE_OPTIONS, &ENV_OPTION, &NAME_OPTION, &METADATA_OPTION,
-                       &IDLE_TIMEOUT_OPTION, &IDLE_ACTION_OPTION, &MAX_LIFETIME_OPTION, CLIENT_OPTIONS),
+    .options = OPTIONS(CREATION_OPTIONS, &ENV_OPTION, &NAME_OPTION, &METADATA_OPTION, &IDLE_TIMEOUT_OPTION,
+                       &IDLE_ACTION_OPTION, &MAX_LIFETIME_OPTION, CLIENT_OPTIONS),
     .run = create,
 };
 
@@ -170,4 +169,4 @@ const Command SUSPEND_COMMAND = ACTION("suspend", "Save sandboxes' memory and di
 const Command WAKE_COMMAND = ACTION("wake", "Let paused or suspended sandboxes go on");
 const Command STOP_COMMAND = ACTION("stop", "Shut sandboxes down, and keep their disks");
 const Command START_COMMAND = ACTION("start", "Boot stopped sandboxes from their disks");
-const Command KILL_COMMAND = ACTION("kill", "End sandboxes' VMs at once");
+const Command KILL_COMMAND = ACTION("kill", "Stop sandboxes at once, without a shutdown");

@@ -14,6 +14,7 @@ static const Option NAME_OPTION = {"name", 0, "TEXT", "a name for rollback and d
 static const Option COUNT_OPTION = {"count", 'n', "N", "how many copies", "1"};
 static const Option SNAPSHOT_OPTION = {"snapshot", 0, "SNAPSHOT", "compare with this name or id, not with the template",
                                        NULL};
+static const Option PATH_OPTION = {"path", 0, "DIR", "only what is below this directory", NULL};
 
 static const ListingColumn SNAPSHOT_COLUMNS[] = {
     {"ID", "id", NULL},
@@ -84,7 +85,8 @@ static int roll_back(const Invocation *invocation, Error *err)
 {
     AUTO(json_decref) json_t *request = json_object();
 
-    if (put_argument(request, "snapshot_name", invocation->arguments.items[1], err) < 0)
+    if (put_argument(request, "snapshot_name", invocation->arguments.items[1], err) < 0 ||
+        put_flag(request, "from_disk", invocation, &FROM_DISK_OPTION, err) < 0)
         return -1;
     return client_discard(operate(invocation, ":rollback", request, err));
 }
@@ -123,22 +125,22 @@ static int fork_sandbox(const Invocation *invocation, Error *err)
 
 static int diff(const Invocation *invocation, Error *err)
 {
-    const char *snapshot = option_text(invocation, &SNAPSHOT_OPTION);
-    AUTO(free) char *escaped = argument_for_url(snapshot ? snapshot : "");
     AUTO_CLIENT Client client = {0};
+    AUTO_BUFFER Buffer query = {0};
     Id id;
 
+    put_query(&query, invocation, &SNAPSHOT_OPTION);
+    put_query(&query, invocation, &PATH_OPTION);
     if (argument_sandbox(invocation->arguments.items[0], &id, err) < 0 || client_open(&client, invocation, err) < 0)
         return -1;
 
     AUTO(json_decref)
-    json_t *answer = client_call(&client, "GET", NULL, err, "/v1/sandboxes/%s/diff%s%s", id.text,
-                                 snapshot ? "?snapshot=" : "", escaped);
+    json_t *answer = client_call(&client, "GET", NULL, err, "/v1/sandboxes/%s/diff%s", id.text, buffer_text(&query));
 
     if (!answer)
         return -1;
     if (json_is_true(json_object_get(answer, "truncated")))
-        log_warning("there are more changes than the server lists");
+        log_warning("there are more changes than the server lists: narrow them down with --path");
     return listing_print(invocation, CHANGE_COLUMNS, json_pack("O?", json_object_get(answer, "changes")), err);
 }
 
@@ -176,7 +178,7 @@ const Command ROLLBACK_COMMAND = {
     .name = "rollback",
     .arguments = "SANDBOX SNAPSHOT",
     .summary = "Take a sandbox back to a snapshot, by name or id",
-    .options = OPTIONS(CLIENT_OPTIONS),
+    .options = OPTIONS(&FROM_DISK_OPTION, CLIENT_OPTIONS),
     .arguments_min = 2,
     .arguments_max = 2,
     .run = roll_back,
@@ -196,7 +198,7 @@ const Command DIFF_COMMAND = {
     .name = "diff",
     .arguments = "SANDBOX",
     .summary = "List the files that a sandbox has added, changed and removed",
-    .options = OPTIONS(&SNAPSHOT_OPTION, &JSON_OPTION, CLIENT_OPTIONS),
+    .options = OPTIONS(&SNAPSHOT_OPTION, &PATH_OPTION, &JSON_OPTION, CLIENT_OPTIONS),
     .arguments_min = 1,
     .arguments_max = 1,
     .run = diff,
