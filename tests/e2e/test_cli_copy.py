@@ -100,6 +100,8 @@ def test_links_from_the_sandbox_are_never_written_through(berth, box, tmp_path):
     berth("cp", f"{box.id}:links", copy)
     box.sh("cd links; rm file sub; mkdir sub; echo x | tee file sub/file; chmod 6755 file")
     assert "symbolic link" in berth.fails("cp", f"{box.id}:links/file", copy / "file")
+    for destination in [f"{copy}/sub", f"{copy}/sub//"]:
+        assert "symbolic link" in berth.fails("cp", f"{box.id}:links/sub/.", destination)
     assert "in the way" in berth.fails("cp", f"{box.id}:links/.", copy)
     assert (list(outside.iterdir()), (copy / "file").lstat().st_mode) == ([], stat.S_IFREG | 0o755)
 

@@ -174,11 +174,22 @@ static int download_to_special(const Remote *remote, const char *source, const c
                                Error *err)
 {
     if (S_ISLNK(type))
-        return error_set(err, ERROR_INVALID, "%s is a symbolic link: name the file itself", destination);
+        return error_set(err, ERROR_INVALID, "%s is a symbolic link: name what it points to", destination);
 
     AUTO_FD int fd = file_open(AT_FDCWD, destination, O_WRONLY | O_NOFOLLOW, 0, err);
 
     return fd < 0 ? -1 : download_contents(remote, source, fd, err);
+}
+
+/* 0 if nothing is there. A slash at the end would make lstat follow a link. */
+static mode_t type_at(const char *path)
+{
+    AUTO(free) char *bare = text_duplicate(path);
+    struct stat status;
+
+    while (path_ends_in_slash(bare) && bare[1])
+        bare[strlen(bare) - 1] = '\0';
+    return lstat(bare, &status) == 0 ? status.st_mode & S_IFMT : 0;
 }
 
 int download(const Remote *remote, const char *source, const char *destination, Error *err)
@@ -187,17 +198,17 @@ int download(const Remote *remote, const char *source, const char *destination, 
         return download_contents(remote, source, STDOUT_FILENO, err);
 
     AUTO(json_decref) json_t *entry = remote_stat(remote, source, err);
-    struct stat status;
+    mode_t type = type_at(destination);
 
     if (!entry)
         return -1;
-    if (stat(destination, &status) == 0 && S_ISDIR(status.st_mode)) {
+    if (S_ISDIR(type)) {
         AUTO(free) char *name = copy_name(source);
 
         return download_into(remote, source, entry, destination, name, err);
     }
-    if (lstat(destination, &status) == 0 && !S_ISREG(status.st_mode))
-        return download_to_special(remote, source, destination, status.st_mode, err);
+    if (type && !S_ISREG(type))
+        return download_to_special(remote, source, destination, type, err);
     if (path_ends_in_slash(destination) && !entry_is(entry, "directory"))
         return error_set(err, ERROR_INVALID, "there is no directory %s", destination);
 

@@ -168,5 +168,5 @@ const Command PAUSE_COMMAND = ACTION("pause", "Freeze sandboxes in memory");
 const Command SUSPEND_COMMAND = ACTION("suspend", "Save sandboxes' memory and disk, and free the machine");
 const Command WAKE_COMMAND = ACTION("wake", "Let paused or suspended sandboxes go on");
 const Command STOP_COMMAND = ACTION("stop", "Shut sandboxes down, and keep their disks");
-const Command START_COMMAND = ACTION("start", "Boot stopped sandboxes from their disks");
+const Command START_COMMAND = ACTION("start", "Boot stopped sandboxes from their disks, or wake them");
 const Command KILL_COMMAND = ACTION("kill", "Stop sandboxes at once, without a shutdown");
