@@ -174,5 +174,9 @@ def test_a_full_server_drops_idle_connections_and_keeps_busy_ones(start_server):
         assert api.request("GET", "/healthz").status == 200
         assert all(all_from(client) == b"" for client in idle[:-3])
         assert time.monotonic() - start < 9, "they were timed out and not dropped"
+
+        # These have no key, and never read what they asked for.
+        for _ in range(8):
+            stack.enter_context(dial(api, b"GET /openapi.json HTTP/1.1\r\nHost: berth\r\n\r\n" * 200)).recv(1)
         sandbox.sh("echo kept >gate")
         read_until(busy, b"kept\n")

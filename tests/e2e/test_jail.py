@@ -204,6 +204,7 @@ def test_the_network_has_two_taps_and_no_way_out(vmm):
     routes = json.loads(vmm.in_its_network("ip", "-json", "route"))
     assert {route["dst"] for route in routes} == {"198.18.0.0/30", "198.18.0.4/30"}
     assert vmm.in_its_network("cat", "/proc/sys/net/ipv4/ip_forward") == "0\n"
+    assert vmm.in_its_network("cat", "/proc/sys/net/ipv4/conf/all/rp_filter") == "1\n"
 
     rules = vmm.in_its_network("nft", "list", "ruleset")
     assert re.search(r"hook prerouting .* policy drop;", rules)

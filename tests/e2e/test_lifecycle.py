@@ -162,7 +162,6 @@ def test_a_suspended_sandbox_costs_what_it_wrote_whatever_its_memory(start_serve
     digest = sandbox.sh("head -c 50000000 /dev/urandom | tee random | cksum")
     sandbox.act("suspend")
     first = stored_bytes(server)
-    print(f"suspended after writing 50 MB: {first / 1e6:.0f} MB stored")
     assert 50e6 < first < 3.5 * 50e6
     assert not machines(server) and not list(server.data_dir.glob("state/snapshots/snap_*"))
 
