@@ -89,7 +89,9 @@ def test_a_full_disk_loses_no_file_and_no_output(api, small):
     assert small.read("precious") == b"old"
     assert small.run("head", "-c", "8M", "/dev/zero").stdout == bytes(8 * MIB)
 
+    # The guest's kernel can hold on to a removed file for a moment, and frees its blocks only then.
     small.files("remove", path="/filler", user="root")
+    wait_until(lambda: stats(small)["disk_current"] < 64 * MIB)
     assert small.write("precious", bytes(8 * MIB)) == {"bytes_written": 8 * MIB}
 
 
