@@ -1,7 +1,12 @@
 """The end-to-end tests start the real server and real VMs. scripts/test runs them as root, in a sealed network."""
 
+import contextlib
+import fcntl
+import os
+import shlex
 import shutil
 import socket
+import sys
 import tempfile
 import uuid
 from pathlib import Path
@@ -9,6 +14,7 @@ from pathlib import Path
 import pytest
 
 from support.api import Sandbox
+from support.network import Network
 from support.server import Server, copy_installation
 
 
@@ -22,6 +28,13 @@ def pytest_addoption(parser):
 def pytest_sessionstart():
     if any(Path("/proc/net/route").read_text().splitlines()[1:]) or "lo" not in dict(socket.if_nameindex()).values():
         pytest.exit("these tests run only in a network namespace with no route: use scripts/test", returncode=2)
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_setupnodes(config, specs):
+    """Each worker is sealed by itself, so it sees only its own network and its own processes."""
+    for spec in specs:
+        spec.python = shlex.join([str(config.rootpath / "scripts/sealed"), sys.executable])
 
 
 @pytest.fixture(scope="session")
@@ -46,7 +59,14 @@ def vmm_options(pytestconfig):
 def installation(pytestconfig, program, workspace, vmm_options):
     """Served once, so that every copy has this build's runtime and a booted base template."""
     path = Path(pytestconfig.getoption("--installation")).resolve()
-    Server(program, path, workspace / "first.log", vmm_options).start().stop()
+    run = os.environ.get("PYTEST_XDIST_TESTRUNUID", uuid.uuid4().hex)
+    with path.with_name(f"{path.name}.served").open("a+") as last_run:
+        fcntl.flock(last_run, fcntl.LOCK_EX)
+        last_run.seek(0)
+        if last_run.read() != run:
+            Server(program, path, workspace / "first.log", vmm_options).start().stop()
+            last_run.truncate(0)
+            last_run.write(run)
     return path
 
 
@@ -57,9 +77,10 @@ def new_data_dir(installation, workspace):
 
 @pytest.fixture(scope="session")
 def new_server(program, new_data_dir, vmm_options):
-    def start(*options, tls=None):
+    def start(*options, tls=None, variables=None):
         data_dir = new_data_dir()
-        return Server(program, data_dir, data_dir.parent / "server.log", [*vmm_options, *options], tls).start()
+        log = data_dir.parent / "server.log"
+        return Server(program, data_dir, log, [*vmm_options, *options], tls, variables).start()
 
     return start
 
@@ -69,8 +90,8 @@ def start_server(new_server):
     """For a test that needs other options, or a server that nothing else has used."""
     servers = []
 
-    def start(*options, tls=None):
-        servers.append(new_server(*options, tls=tls))
+    def start(*options, **settings):
+        servers.append(new_server(*options, **settings))
         return servers[-1]
 
     yield start
@@ -93,15 +114,21 @@ def module_sandbox(server):
     sandbox.delete()
 
 
-@pytest.fixture
-def api(server):
-    """The shared server's API. Sandboxes that the test leaves are deleted."""
+@contextlib.contextmanager
+def tidied_api(server):
     start = server.log.stat().st_size
     before = server.api.sandbox_ids()
     yield server.api
     print(server.log.read_bytes()[start:][-8000:].decode(errors="replace"))
     for sandbox_id in server.api.sandbox_ids() - before:
         Sandbox(server.api, sandbox_id).delete()
+
+
+@pytest.fixture
+def api(server):
+    """The shared server's API. Sandboxes that the test leaves are deleted."""
+    with tidied_api(server) as tidied:
+        yield tidied
 
 
 @pytest.fixture
@@ -121,3 +148,32 @@ def directory(shared):
     path = f"/home/user/{uuid.uuid4().hex}"
     shared.files("mkdir", path=path)
     return path
+
+
+@pytest.fixture(scope="session")
+def network():
+    """The test hosts. Their directory is one that Berth's own users can read."""
+    with tempfile.TemporaryDirectory(prefix="test-hosts-") as directory:
+        os.chmod(directory, 0o755)
+        with contextlib.closing(Network(Path(directory))) as hosts:
+            yield hosts
+
+
+@pytest.fixture(scope="session")
+def online(new_server, network):
+    """A second shared server, to which the test hosts are the internet."""
+    shared = new_server(variables=network.settings)
+    yield shared
+    shared.remove()
+
+
+@pytest.fixture
+def online_api(online):
+    with tidied_api(online) as tidied:
+        yield tidied
+
+
+@pytest.fixture
+def records(network):
+    """What reaches the test hosts during this test."""
+    return network.record_afresh()

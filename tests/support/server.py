@@ -14,6 +14,7 @@ from pathlib import Path
 from support.api import Api, Sandbox
 
 KEY = "e2b_" + "7e57" * 10
+NO_DNS = "127.0.0.1:9"
 SANITIZER_REPORT = re.compile(r"Sanitizer|runtime error:")
 
 
@@ -37,12 +38,15 @@ def copy_installation(source, target):
 
 
 def clean_environment(**variables):
-    return {**{name: value for name, value in os.environ.items() if not name.startswith("BERTH_")}, **variables}
+    """With a DNS server on loopback, so that no gateway ever turns to the machine's own."""
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith("BERTH_")}
+    return {**inherited, "BERTH_DNS": NO_DNS, **variables}
 
 
 class Server:
-    def __init__(self, program, data_dir, log, options=(), tls=None):
+    def __init__(self, program, data_dir, log, options=(), tls=None, variables=None):
         self.program, self.data_dir, self.log, self.options, self.tls = program, data_dir, log, list(options), tls
+        self.environment = clean_environment(BERTH_API_KEY=KEY, **(variables or {}))
         self.monitor = None
         self.api = Api("http://127.0.0.1:0", KEY, tls)
 
@@ -51,9 +55,7 @@ class Server:
         (self.data_dir / "server.json").unlink(missing_ok=True)
         command = [self.program, "serve", "--data-dir", self.data_dir, "--listen", self.api.url.split("//")[1]]
         with self.log.open("a") as log:
-            self.monitor = subprocess.Popen(
-                command + self.options, stdout=log, stderr=log, env=clean_environment(BERTH_API_KEY=KEY)
-            )
+            self.monitor = subprocess.Popen(command + self.options, stdout=log, stderr=log, env=self.environment)
         wait_until(self._is_ready, timeout=300)
         return self
 
