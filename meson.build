@@ -39,8 +39,20 @@ if not llhttp.found()
   )
 endif
 
-libraries = [llhttp, dependency('threads')]
-foreach name : ['jansson', 'libarchive', 'libcurl', 'libseccomp', 'libzstd', 'openssl', 'sqlite3']
+libraries = [llhttp, dependency('threads'), cc.find_library('resolv')]
+foreach name : [
+  'jansson',
+  'libarchive',
+  'libbrotlidec',
+  'libcurl',
+  'libidn2',
+  'libnghttp2',
+  'libseccomp',
+  'libzstd',
+  'openssl',
+  'sqlite3',
+  'zlib',
+]
   libraries += dependency(name, include_type: 'system')
 endforeach
 
