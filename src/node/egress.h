@@ -1,0 +1,36 @@
+/*
+ * The server's side of the gateways: it gives each its policy and secrets, signs its certificates, and collects what it
+ * has seen. One thread of the node listens to them all, and trusts none.
+ */
+#pragma once
+
+#include "base/json.h"
+#include "node/node.h"
+
+typedef struct {
+    Id tenant, sandbox; /* whose log its entries go to */
+    const json_t *policy;
+    const json_t *secrets; /* {reference: {"name": ..., "value": ...}}; using one that is missing is denied */
+} Egress;
+
+/*
+ * In force when it returns, for open connections too. Until the first call nothing leaves, so a new or adopted machine
+ * needs one. The caller keeps two threads from calling it for one machine at once.
+ */
+int machine_set_egress(Machine *machine, const Egress *egress, Error *err);
+
+/* Called by one thread, with entries whose fields are checked. While it runs, that gateway's next entries wait. */
+typedef void EgressRecorder(void *context, const Id *tenant, const Id *sandbox, const json_t *entries);
+/* Null ends the calls, and waits for one that is under way. */
+void node_record_egress(Node *node, EgressRecorder *record, void *context);
+/* Returns when all that the gateway has noted so far is recorded, or after a moment if it does not answer. */
+void machine_flush_egress(Machine *machine);
+
+/* Since this server took the machine on. */
+typedef struct {
+    bool is_ready;
+    uint64_t bytes_sent, bytes_received, connections, denied;
+    uint64_t open_connections, open_udp_flows;
+} EgressCounters;
+
+EgressCounters machine_egress_counters(Machine *machine);
