@@ -29,6 +29,22 @@ enum {
 
 static int random_fd = -1, hosts_fd = -1, hostname_fd = -1;
 
+/*
+ * A server can die with a freeze or a greeting under way, and the next one sends its own. So these take turns, and one
+ * that was overtaken does nothing. Else it could thaw a workload that is being captured, or freeze one for good.
+ */
+static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
+
+static int check_not_overtaken(const Request *request, Error *err)
+{
+    static uint64_t latest;
+
+    if (request->number < latest)
+        return error_errnum(err, ECANCELED, "a later request came first");
+    latest = request->number;
+    return 0;
+}
+
 /* Covers a file in /etc with one in memory, so that naming a sandbox neither needs disk space nor counts as a change.
  */
 static int cover_file(const char *name, const char *contents, Error *err)
@@ -119,10 +135,7 @@ static int set_hostname(const char *name, Error *err)
 /* A sandbox that wakes keeps any hostname that it gave itself. One that is new, such as a fork, gets its own. */
 static int take_identity(const char *name, Error *err)
 {
-    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     static Id identity;
-
-    LOCK(&lock);
 
     if (text_equal(identity.text, name))
         return 0;
@@ -138,7 +151,9 @@ int handle_greet(Request *request, Error *err)
     const Frame *greeting = &request->frame;
     const char *hostname = frame_text(greeting, FIELD_HOSTNAME);
 
-    if (set_clock(frame_number(greeting, FIELD_TIME), err) < 0 ||
+    LOCK(&turn);
+
+    if (check_not_overtaken(request, err) < 0 || set_clock(frame_number(greeting, FIELD_TIME), err) < 0 ||
         reseed(frame_bytes(greeting, FIELD_ENTROPY), err) < 0 || (hostname && take_identity(hostname, err) < 0))
         return -1;
     output_set_limit(frame_number(greeting, FIELD_LIMIT));
@@ -156,7 +171,11 @@ int handle_greet(Request *request, Error *err)
 int handle_freeze(Request *request, Error *err)
 {
     syncfs(boot_disks()->private);
-    if (workload_freeze(wait_at_most(request_wait(request), FREEZE_TIMEOUT), err) < 0)
+
+    LOCK(&turn);
+
+    if (check_not_overtaken(request, err) < 0 ||
+        workload_freeze(wait_at_most(request_wait(request), FREEZE_TIMEOUT), err) < 0)
         return -1;
     syncfs(boot_disks()->private);
     return 0;

@@ -120,7 +120,7 @@ static _Noreturn void *accept_requests(void *unused)
     Error err;
 
     (void)unused;
-    for (;;) {
+    for (uint64_t number = 1;; number++) {
         wait_fd(server.listener, POLLIN, WAIT_FOREVER, &err);
 
         int fd = accept4(server.listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
@@ -132,7 +132,7 @@ static _Noreturn void *accept_requests(void *unused)
 
         Request *request = allocate(sizeof *request);
 
-        request->fd = fd;
+        *request = (Request){.fd = fd, .number = number};
         if (!swap_request(NULL, request) || thread_start(NULL, serve, request, &err) < 0)
             request_free(request);
     }

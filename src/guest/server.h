@@ -8,6 +8,7 @@
 
 typedef struct {
     int fd;
+    uint64_t number; /* in the order of their connections */
     Frame frame;
     Frame reply; /* FRAME_OK unless the handler changes it; sent when the handler succeeds */
 } Request;
