@@ -77,10 +77,10 @@ def new_data_dir(installation, workspace):
 
 @pytest.fixture(scope="session")
 def new_server(program, new_data_dir, vmm_options):
-    def start(*options, tls=None, variables=None):
+    def start(*options, tls=None, variables=None, listen="127.0.0.1:0"):
         data_dir = new_data_dir()
         log = data_dir.parent / "server.log"
-        return Server(program, data_dir, log, [*vmm_options, *options], tls, variables).start()
+        return Server(program, data_dir, log, [*vmm_options, *options], tls, variables, listen).start()
 
     return start
 

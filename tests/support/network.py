@@ -278,9 +278,9 @@ class Network:
 
     # Servers
 
-    def listen(self, port, handler, tls=False):
+    def listen(self, port, handler, tls=False, beside_berth=False):
         """Calls handler(Connection) in a thread for each connection to any address. Gives the port; 0 picks one."""
-        with self.entered():
+        with contextlib.nullcontext() if beside_berth else self.entered():
             listener = self.resources.enter_context(socket.create_server(("", port), backlog=1024))
         self.resources.callback(listener.shutdown, socket.SHUT_RDWR)
         in_background(self._accept, listener, handler, tls)
@@ -321,7 +321,8 @@ class Network:
             while True:
                 datagram, sender = server.recvfrom(65536)
                 if reply := handler(datagram):
-                    server.sendto(reply, sender)
+                    with contextlib.suppress(OSError):  # a forged sender has no route
+                        server.sendto(reply, sender)
 
         for address in ADDRESSES:
             with self.entered():
@@ -331,9 +332,9 @@ class Network:
             in_background(answer, server)
         return port
 
-    def listen_http(self, port, tls=False):
+    def listen_http(self, port, **options):
         """Serves the sites on one more port."""
-        return self.listen(port, lambda connection: web.serve(connection, self._answer), tls)
+        return self.listen(port, lambda connection: web.serve(connection, self._answer), **options)
 
     def _answer(self, request):
         self.records.requests.append(request)

@@ -44,27 +44,33 @@ def clean_environment(**variables):
 
 
 class Server:
-    def __init__(self, program, data_dir, log, options=(), tls=None, variables=None):
+    def __init__(self, program, data_dir, log, options=(), tls=None, variables=None, listen="127.0.0.1:0"):
         self.program, self.data_dir, self.log, self.options, self.tls = program, data_dir, log, list(options), tls
         self.environment = clean_environment(BERTH_API_KEY=KEY, **(variables or {}))
-        self.monitor = None
-        self.api = Api("http://127.0.0.1:0", KEY, tls)
+        self.monitor, self.address = None, listen.rpartition(":")[0]
+        self.api = Api(f"http://{listen}", KEY, tls)
 
     def start(self):
         """Starts it on a free port, or on the same one again, and waits until it is ready."""
         (self.data_dir / "server.json").unlink(missing_ok=True)
-        command = [self.program, "serve", "--data-dir", self.data_dir, "--listen", self.api.url.split("//")[1]]
+        listen = f"{self.address}:{self.api.url.rpartition(':')[2]}"
+        command = [self.program, "serve", "--data-dir", self.data_dir, "--listen", listen]
         with self.log.open("a") as log:
             self.monitor = subprocess.Popen(command + self.options, stdout=log, stderr=log, env=self.environment)
-        wait_until(self._is_ready, timeout=300)
+        self.wait_until_ready()
         return self
+
+    def wait_until_ready(self):
+        wait_until(self._is_ready, timeout=300)
 
     def _is_ready(self):
         assert self.monitor.poll() is None, self.log.read_text()
         if not (self.data_dir / "server.json").exists():
             return False
         self.api.url = json.loads((self.data_dir / "server.json").read_text())["url"]
-        return self.api.request("GET", "/readyz").status == 200
+        with contextlib.suppress(ConnectionError):
+            return self.api.request("GET", "/readyz").status == 200
+        return False
 
     def children(self, name):
         """The monitor's children with that name: berth-server or berth-keeper."""

@@ -78,9 +78,9 @@ def echo(request):
     """Describes the request in JSON, and puts its Authorization wherever the query says.
 
     coding=gzip,br   compresses the body        piece=N   sends it N bytes at a time
-    in=header|name|trailer|reason|hint|location
+    refuse           takes no WebSocket         in=header|name|trailer|reason|hint|location
     """
-    if request.header("upgrade").lower() == "websocket":
+    if request.header("upgrade").lower() == "websocket" and "refuse" not in request.target:
         return websocket_echo(request)
     size, digest = 0, hashlib.sha256()
     for piece in request.pieces:
@@ -117,7 +117,7 @@ def echo(request):
 
 def websocket_echo(request):
     """Sends back each message, and answers "authorization" with that header, in frames of three bytes."""
-    peer = wsproto.WSConnection(wsproto.SERVER)
+    peer = wsproto.WSConnection(wsproto.ConnectionType.SERVER)
     peer.initiate_upgrade_connection([(k.encode(), v.encode()) for k, v in request.fields], request.target)
     next(peer.events())
     head = peer.send(wsproto.events.AcceptConnection(extensions=[wsproto.extensions.PerMessageDeflate()]))
