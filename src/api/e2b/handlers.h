@@ -1,0 +1,28 @@
+/* The handlers that the route table names, by file, and what those files share. */
+#pragma once
+
+#include "api/e2b/request.h"
+#include "control/sandboxes.h"
+
+/* sandboxes.c */
+E2bHandler e2b_create_sandbox, e2b_get_sandbox, e2b_list_sandboxes;
+/* What a client needs to use the sandbox. Null if it is gone. */
+json_t *e2b_sandbox_handle(const E2bRequest *request, const char *id, Error *err);
+/* From the body's cpuCount and memoryMB. */
+int e2b_read_size(const json_t *body, MachineSize *size, Error *err);
+/* A field in seconds, as a duration. It is left alone if the field is absent. */
+int e2b_read_seconds(const json_t *body, const char *name, int64_t least, int64_t *duration, Error *err);
+
+/* lifecycle.c */
+E2bHandler e2b_kill_sandbox, e2b_connect_sandbox, e2b_pause_sandbox, e2b_set_timeout, e2b_refresh_sandbox,
+    e2b_set_retention, e2b_fork_sandbox;
+
+/* snapshots.c */
+E2bHandler e2b_create_snapshot, e2b_list_snapshots, e2b_delete_snapshot_route;
+/* Gives 1, or 0 if the reference means no snapshot. */
+int e2b_delete_snapshot(E2bRequest *request, const char *reference, Error *err);
+
+/* Templates. */
+
+/* monitoring.c */
+E2bHandler e2b_get_health;
