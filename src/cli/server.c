@@ -5,6 +5,7 @@
 #include <sys/file.h>
 #include <unistd.h>
 
+#include "api/e2b/api.h"
 #include "api/native/api.h"
 #include "base/log.h"
 #include "control/operations.h"
@@ -78,11 +79,19 @@ static void wait_for_stop(void)
         continue;
 }
 
+static void handle(void *control, HttpExchange *exchange)
+{
+    if (e2b_claims(exchange->head))
+        e2b_handle(control, exchange);
+    else
+        native_handle(control, exchange);
+}
+
 static int serve(ServerSettings *settings, Error *err)
 {
     Control *control = control_open(&settings->control, err);
-    HttpServerConfig config = {settings->listener, settings->tls, settings->connections_max,
-                               native_handle,      native_refuse, control};
+    HttpServerConfig config = {settings->listener, settings->tls, settings->connections_max, handle,
+                               native_refuse,      control};
     HttpServer *server = control ? http_server_start(&config, err) : NULL;
 
     if (!server ||

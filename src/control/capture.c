@@ -91,6 +91,7 @@ int job_checkpoint(Job *job, Error *err)
         job->snapshot.name = text_duplicate(json_get_text(arguments, "name"));
         job->snapshot.created_at = clock_wall();
     }
+    job->snapshot.is_for_boot = json_is_true(json_object_get(arguments, "for_boot"));
     json_set(job->result, "snapshot_id", json_text(id.text));
     return 0;
 }
@@ -122,6 +123,7 @@ static int submit_child(Job *job, int index, const Id *capture_id, OperationReco
         .config = json_deep_copy(parent->config),
         .metadata = json_deep_copy(metadata ? metadata : parent->metadata),
         .parent = parent->id,
+        .term = term_for_fork(job),
         .lifecycle = json_deep_copy(parent->lifecycle),
         .accessed_at = now,
         .commanded_at = now,

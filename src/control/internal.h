@@ -92,6 +92,8 @@ DEFINE_AUTO(Sandbox, sandbox_unref)
 void registry_add(Sandbox *sandbox);
 void registry_remove(Sandbox *sandbox);
 Sandbox *registry_find(const Caller *caller, const char *id, Error *err);
+/* Of any tenant. */
+Sandbox *registry_find_any(Control *control, const char *id);
 /* Calls `visit` on each sandbox, with no lock held. */
 void registry_each(Control *control, void (*visit)(Sandbox *sandbox, void *context), void *context);
 int sandbox_not_found(const char *id, Error *err);
@@ -159,6 +161,12 @@ bool timers_are_due_locked(const Sandbox *sandbox);
 void timers_fire(Sandbox *sandbox);
 void timers_back_off(Sandbox *sandbox);
 void timers_tick(Sandbox *sandbox, void *unused);
+
+/* term.c. The first is for a job that has done its work, and is about to reach that state. */
+void term_advance(Job *job, SandboxState to);
+json_t *term_for_fork(const Job *job);
+/* ACTIONS if nothing is due. */
+Action term_due_action(const SandboxRecord *record, int64_t now);
 
 /* tenants.c. The first is for the transaction that has just written the change. */
 int quota_check(Database *store, const char *id, bool is_new, Error *err);

@@ -71,7 +71,7 @@ static int start_from(Job *job, const Source *source, Error *err)
 {
     Id hostname = hostname_of(&job->next.id);
 
-    if (json_is_true(json_object_get(job->operation->arguments, "from_disk")))
+    if (json_is_true(json_object_get(job->operation->arguments, "from_disk")) || source->snapshot.is_for_boot)
         return boot(job, &source->snapshot, err);
     if (!(job->machine = pools_claim(job->control, &job->next.tenant, source, hostname.text)))
         job->machine = source_start(job->control, source, hostname.text, err);

@@ -68,15 +68,24 @@ void registry_remove(Sandbox *sandbox)
     sandbox_unref(sandbox);
 }
 
-Sandbox *registry_find(const Caller *caller, const char *id, Error *err)
+Sandbox *registry_find_any(Control *control, const char *id)
 {
-    LOCK(&caller->control->lock);
+    LOCK(&control->lock);
 
-    for (Sandbox *sandbox = LIST_FIRST(&caller->control->registry[bucket_of(id)]); sandbox;
+    for (Sandbox *sandbox = LIST_FIRST(&control->registry[bucket_of(id)]); sandbox;
          sandbox = LIST_NEXT(sandbox, link)) {
-        if (text_equal(sandbox->id.text, id) && text_equal(sandbox->tenant.text, caller->tenant.text))
+        if (text_equal(sandbox->id.text, id))
             return sandbox_ref(sandbox);
     }
+    return NULL;
+}
+
+Sandbox *registry_find(const Caller *caller, const char *id, Error *err)
+{
+    AUTO(sandbox_unref) Sandbox *sandbox = registry_find_any(caller->control, id);
+
+    if (sandbox && text_equal(sandbox->tenant.text, caller->tenant.text))
+        return TAKE(sandbox);
     sandbox_not_found(id, err);
     return NULL;
 }

@@ -50,6 +50,7 @@ static SandboxRecord describe(const Caller *caller, const SandboxSpec *spec, con
         .accessed_at = now,
         .commanded_at = now,
         .deletes_at = spec->max_lifetime ? now + spec->max_lifetime : 0,
+        .term = term_json(spec->term),
         .created_at = now,
         .updated_at = now,
     };
@@ -104,6 +105,8 @@ int sandbox_set_timeout(const Caller *caller, const char *id, int64_t timeout, c
 
     if (sandbox_get(caller, id, &record, err) < 0 || idle_policy_read(record.lifecycle, &policy, err) < 0)
         return -1;
+    if (record.term && policy.stage_count == 0)
+        return sandbox_set_term(caller, id, timeout, key, operation, err);
     if (!idle_policy_only_stage(&policy))
         return error_set(err, ERROR_PRECONDITION,
                          "the sandbox's auto_lifecycle has no single idle timeout to set: PATCH it");
@@ -129,6 +132,11 @@ int64_t sandbox_idle_deadline(const Caller *caller, const char *id)
     return timers_next_stage_locked(sandbox);
 }
 
+int sandbox_check_size(const Caller *caller, MachineSize size, Error *err)
+{
+    return check_size(caller->control, &size, err);
+}
+
 int sandbox_get(const Caller *caller, const char *id, SandboxRecord *record, Error *err)
 {
     int found = store_find_sandbox(caller->control->store, caller->tenant.text, id, record, err);
@@ -149,17 +157,20 @@ static bool matches(const SandboxRecord *record, const SandboxFilter *filter)
         if (!text_equal(text, json_string_value(wanted)))
             return false;
     }
-    return !filter->state || text_equal(filter->state, SANDBOX_STATE_NAMES[record->state]);
+    return (!filter->state || text_equal(filter->state, SANDBOX_STATE_NAMES[record->state])) &&
+           (!filter->accepts || filter->accepts(filter->context, record));
 }
 
 int sandbox_list(const Caller *caller, const SandboxFilter *filter, const Page *page, Records *records, Error *err)
 {
-    Page next = {page->created_at, page->id, filter->metadata || filter->state ? LIST_BATCH : page->limit};
+    Page next = {page->created_at, page->id,
+                 filter->metadata || filter->state || filter->accepts ? LIST_BATCH : page->limit};
 
     for (bool more = true; more && records->count < page->limit;) {
         AUTO_RECORDS Records batch = {0};
 
-        if (store_list_sandboxes(caller->control->store, caller->tenant.text, &next, &batch, err) < 0)
+        if ((filter->from_oldest ? store_list_sandboxes_from_oldest : store_list_sandboxes)(
+                caller->control->store, caller->tenant.text, &next, &batch, err) < 0)
             return -1;
         more = batch.count == next.limit;
         for (size_t i = 0; i < batch.count && records->count < page->limit; i++) {

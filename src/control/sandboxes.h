@@ -2,6 +2,7 @@
 #pragma once
 
 #include "control/control.h"
+#include "control/term.h"
 
 /* Everything is borrowed, and all but the template may be null or 0. */
 typedef struct {
@@ -11,6 +12,7 @@ typedef struct {
     json_t *lifecycle; /* as idle.h reads it */
     int64_t max_lifetime;
     bool from_disk; /* of a snapshot: boot from its disk, without its memory */
+    const Term *term;
 } SandboxSpec;
 
 int sandbox_create(const Caller *caller, const SandboxSpec *spec, const RequestKey *key, OperationRecord *operation,
@@ -27,11 +29,14 @@ typedef struct {
 
 int sandbox_update(const Caller *caller, const char *id, const SandboxChange *change, const RequestKey *key,
                    OperationRecord *operation, Error *err);
-/* For a policy with one stage: sets its time, and restarts its clock. */
+/* For a policy with one stage: sets its time, and restarts its clock. With no stages, it sets the term. */
 int sandbox_set_timeout(const Caller *caller, const char *id, int64_t timeout, const RequestKey *key,
                         OperationRecord *operation, Error *err);
 /* When the next idle stage is due if nothing uses the sandbox until then, or 0. */
 int64_t sandbox_idle_deadline(const Caller *caller, const char *id);
+
+/* Could a sandbox here have that size? */
+int sandbox_check_size(const Caller *caller, MachineSize size, Error *err);
 
 int sandbox_get(const Caller *caller, const char *id, SandboxRecord *record, Error *err);
 
@@ -39,6 +44,9 @@ int sandbox_get(const Caller *caller, const char *id, SandboxRecord *record, Err
 typedef struct {
     const json_t *metadata;
     const char *state;
+    bool (*accepts)(const void *context, const SandboxRecord *record);
+    const void *context;
+    bool from_oldest;
 } SandboxFilter;
 
 /* Up to page->limit records. */

@@ -6,15 +6,28 @@ enum {
     NAME_MAX_BYTES = 256,
 };
 
-int snapshot_create(const Caller *caller, const char *sandbox, const char *name, const RequestKey *key,
-                    OperationRecord *operation, Error *err)
+static int request_snapshot(const Caller *caller, const char *sandbox, const char *name, bool is_for_boot,
+                            const RequestKey *key, OperationRecord *operation, Error *err)
 {
     if (name && (!*name || strlen(name) > NAME_MAX_BYTES || id_is_valid(name, SNAPSHOT_PREFIX)))
         return error_field(err, ERROR_INVALID, "name",
                            "name must have 1 to %d bytes, and not look like a snapshot's id", NAME_MAX_BYTES);
     return operation_request(caller, sandbox, ACTION_CHECKPOINT,
-                             json_pack("{ss ss*}", "snapshot_id", id_generate(SNAPSHOT_PREFIX).text, "name", name), key,
-                             operation, err);
+                             json_pack("{ss ss* sb}", "snapshot_id", id_generate(SNAPSHOT_PREFIX).text, "name", name,
+                                       "for_boot", is_for_boot),
+                             key, operation, err);
+}
+
+int snapshot_create(const Caller *caller, const char *sandbox, const char *name, const RequestKey *key,
+                    OperationRecord *operation, Error *err)
+{
+    return request_snapshot(caller, sandbox, name, false, key, operation, err);
+}
+
+int snapshot_create_for_boot(const Caller *caller, const char *sandbox, const char *name, const RequestKey *key,
+                             OperationRecord *operation, Error *err)
+{
+    return request_snapshot(caller, sandbox, name, true, key, operation, err);
 }
 
 int snapshot_get(const Caller *caller, const char *id, SnapshotRecord *record, Error *err)
@@ -45,9 +58,26 @@ int snapshot_resolve(const Caller *caller, const char *sandbox_id, const char *r
     return MIN(found, 0);
 }
 
+int snapshot_search(const Caller *caller, const char *sandbox, const char *name, const Page *page, Records *records,
+                    Error *err)
+{
+    return store_list_snapshots(caller->control->store, caller->tenant.text, sandbox, name, page, records, err);
+}
+
+int snapshot_find_named(const Caller *caller, const char *name, SnapshotRecord *record, Error *err)
+{
+    AUTO_RECORDS Records newest = {0};
+
+    if (snapshot_search(caller, NULL, name, &(Page){.limit = 1}, &newest, err) < 0)
+        return -1;
+    if (newest.count > 0)
+        record_copy(&SNAPSHOTS, newest.items, record);
+    return newest.count > 0;
+}
+
 int snapshot_list(const Caller *caller, const char *sandbox, const Page *page, Records *records, Error *err)
 {
-    if (store_list_snapshots(caller->control->store, caller->tenant.text, sandbox, page, records, err) < 0)
+    if (snapshot_search(caller, sandbox, NULL, page, records, err) < 0)
         return -1;
     if (!sandbox || records->count > 0 || id_is_set(&page->id))
         return 0;

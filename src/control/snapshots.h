@@ -10,12 +10,20 @@
 /* The snapshot's id is the operation's argument "snapshot_id". `name` may be null, and need not be unique. */
 int snapshot_create(const Caller *caller, const char *sandbox, const char *name, const RequestKey *key,
                     OperationRecord *operation, Error *err);
+/* The same, but sandboxes that start from it boot from its disk. */
+int snapshot_create_for_boot(const Caller *caller, const char *sandbox, const char *name, const RequestKey *key,
+                             OperationRecord *operation, Error *err);
 int snapshot_get(const Caller *caller, const char *id, SnapshotRecord *record, Error *err);
 /* Takes the id of any of the tenant's snapshots, or the name of one of this sandbox's: then the newest. */
 int snapshot_resolve(const Caller *caller, const char *sandbox, const char *reference, SnapshotRecord *record,
                      Error *err);
 /* A null sandbox lists all. */
 int snapshot_list(const Caller *caller, const char *sandbox, const Page *page, Records *records, Error *err);
+/* The sandbox and the name may be null, and need not exist. */
+int snapshot_search(const Caller *caller, const char *sandbox, const char *name, const Page *page, Records *records,
+                    Error *err);
+/* The tenant's newest of that name. Gives 1, or 0 if there is none. */
+int snapshot_find_named(const Caller *caller, const char *name, SnapshotRecord *record, Error *err);
 int snapshot_delete(const Caller *caller, const char *id, Error *err);
 Shape snapshot_shape(const SnapshotRecord *record);
 

@@ -73,9 +73,17 @@ int64_t timers_next_stage_locked(const Sandbox *sandbox)
     return next;
 }
 
+/* What is due whether or not the sandbox is in use, or ACTIONS. */
+static Action expiry_locked(const Sandbox *sandbox, int64_t now)
+{
+    const SandboxRecord *record = &sandbox->record;
+
+    return record->deletes_at && record->deletes_at <= now ? ACTION_DELETE : term_due_action(record, now);
+}
+
 static bool has_expired_locked(const Sandbox *sandbox, int64_t now)
 {
-    return sandbox->record.deletes_at && sandbox->record.deletes_at <= now;
+    return expiry_locked(sandbox, now) != ACTIONS;
 }
 
 bool timers_are_due_locked(const Sandbox *sandbox)
@@ -125,8 +133,9 @@ static Action decide(Sandbox *sandbox, int64_t last_command, bool is_busy)
 
     sandbox->accessed_at = MAX(sandbox->accessed_at, last_command);
     sandbox->commanded_at = MAX(sandbox->commanded_at, last_command);
+    /* An operation that has just come in may give it more time. */
     if (has_expired_locked(sandbox, now))
-        return ACTION_DELETE;
+        return STAILQ_EMPTY(&sandbox->queue) ? expiry_locked(sandbox, now) : ACTIONS;
 
     const IdleStage *stage =
         sandbox->visits == 0 && STAILQ_EMPTY(&sandbox->queue) ? due_stage_locked(sandbox, now) : NULL;

@@ -221,6 +221,7 @@ static int run_job(Job *job, const Transition *transition, Error *err)
     job->has_begun = true;
     if (transition->run && transition->run(job, err) < 0)
         return -1;
+    term_advance(job, transition->to);
     job->next.state = job->next.settled = transition->to;
     json_set(job->result, "state", json_text(SANDBOX_STATE_NAMES[transition->to]));
     operation->result = TAKE(job->result);

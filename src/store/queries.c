@@ -159,6 +159,14 @@ int store_all_sandboxes(Database *store, Records *records, Error *err)
     return table_list(store, &SANDBOXES, "", NULL, records, err);
 }
 
+int store_list_sandboxes_from_oldest(Database *store, const char *tenant, const Page *page, Records *records,
+                                     Error *err)
+{
+    return table_list(
+        store, &SANDBOXES, "WHERE tenant = $1 AND (created_at, id) > ($2, $3) ORDER BY created_at, id LIMIT $4",
+        VALUES(TEXT(tenant), NUMBER(page->created_at), TEXT(page->id.text), NUMBER(page->limit)), records, err);
+}
+
 int store_delete_sandbox(Database *store, const char *id, Error *err)
 {
     return change(store, "DELETE FROM sandboxes WHERE id = $1", VALUES(TEXT(id)), err);
@@ -182,12 +190,13 @@ int store_find_snapshot_by_name(Database *store, const char *sandbox, const char
                       VALUES(TEXT(sandbox), TEXT(name)), record, err);
 }
 
-int store_list_snapshots(Database *store, const char *tenant, const char *sandbox, const Page *page, Records *records,
-                         Error *err)
+int store_list_snapshots(Database *store, const char *tenant, const char *sandbox, const char *name, const Page *page,
+                         Records *records, Error *err)
 {
     return table_list(store, &SNAPSHOTS,
-                      "WHERE tenant = $1 AND is_rest = 0 AND sandbox = COALESCE($5, sandbox)" AFTER_PAGE_START,
-                      VALUES(TEXT(tenant), PAGE_VALUES(page), TEXT(sandbox)), records, err);
+                      "WHERE tenant = $1 AND is_rest = 0 AND sandbox = COALESCE($5, sandbox)"
+                      " AND COALESCE(name, '') = COALESCE($6, name, '')" AFTER_PAGE_START,
+                      VALUES(TEXT(tenant), PAGE_VALUES(page), TEXT(sandbox), TEXT(name)), records, err);
 }
 
 int store_snapshot_ids(Database *store, const char *tenant, Strings *ids, Error *err)
@@ -234,6 +243,14 @@ int store_find_operation_by_key(Database *store, const char *key, OperationRecor
 {
     return table_find(store, &OPERATIONS, "WHERE request_key = $1 AND request_key <> ''", VALUES(TEXT(key)), record,
                       err);
+}
+
+int store_list_ended_operations(Database *store, const char *tenant, const char *sandbox, int64_t since, size_t limit,
+                                Records *records, Error *err)
+{
+    return table_list(store, &OPERATIONS,
+                      "WHERE sandbox = $1 AND tenant = $2 AND completed_at >= $3 ORDER BY completed_at LIMIT $4",
+                      VALUES(TEXT(sandbox), TEXT(tenant), NUMBER(MAX(since, 1)), NUMBER(limit)), records, err);
 }
 
 int store_unfinished_operations(Database *store, Records *records, Error *err)

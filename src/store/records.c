@@ -111,6 +111,7 @@ static const Column SANDBOX_COLUMNS[] = {
     COLUMN(SandboxRecord, deletes_at, NUMBER),
     COLUMN(SandboxRecord, failure, TEXT),
     COLUMN(SandboxRecord, workload_failed, NUMBER),
+    COLUMN(SandboxRecord, term, JSON),
     COLUMN(SandboxRecord, created_at, NUMBER),
     COLUMN(SandboxRecord, updated_at, NUMBER),
 };
@@ -123,6 +124,7 @@ static const Column SNAPSHOT_COLUMNS[] = {
     COLUMN(SnapshotRecord, is_rest, NUMBER),
     COLUMN(SnapshotRecord, manifest, ID),
     COLUMN(SnapshotRecord, size, NUMBER),
+    COLUMN(SnapshotRecord, is_for_boot, NUMBER),
     COLUMN(SnapshotRecord, template, TEXT),
     COLUMN(SnapshotRecord, image, ID),
     COLUMN(SnapshotRecord, runtime, ID),

@@ -124,6 +124,7 @@ typedef struct {
     int64_t accessed_at, commanded_at, deletes_at;
     char *failure;
     int64_t workload_failed;
+    json_t *term; /* as control/term.h reads it, or null */
     int64_t created_at, updated_at;
 } SandboxRecord;
 
@@ -131,6 +132,8 @@ DECLARE_RECORD(SandboxRecord, sandbox_record, SANDBOXES)
 int store_find_sandbox(Database *store, const char *tenant, const char *id, SandboxRecord *record, Error *err);
 int store_list_sandboxes(Database *store, const char *tenant, const Page *page, Records *records, Error *err);
 int store_all_sandboxes(Database *store, Records *records, Error *err);
+int store_list_sandboxes_from_oldest(Database *store, const char *tenant, const Page *page, Records *records,
+                                     Error *err);
 int store_note_activity(Database *store, const char *id, int64_t accessed_at, int64_t commanded_at, Error *err);
 int store_delete_sandbox(Database *store, const char *id, Error *err);
 
@@ -140,6 +143,7 @@ typedef struct {
     int64_t is_rest; /* a suspended sandbox's own, which users do not see */
     Id manifest;
     int64_t size;
+    int64_t is_for_boot; /* sandboxes boot from its disk, and its memory is not used */
     char *template;
     Id image, runtime;
     char *processor;
@@ -153,9 +157,9 @@ int store_find_snapshot(Database *store, const char *tenant, const char *id, Sna
 /* The newest of that name. */
 int store_find_snapshot_by_name(Database *store, const char *sandbox, const char *name, SnapshotRecord *record,
                                 Error *err);
-/* Those that users made. A null sandbox lists all. */
-int store_list_snapshots(Database *store, const char *tenant, const char *sandbox, const Page *page, Records *records,
-                         Error *err);
+/* Those that users made. A null sandbox or name lists all. */
+int store_list_snapshots(Database *store, const char *tenant, const char *sandbox, const char *name, const Page *page,
+                         Records *records, Error *err);
 /* These append to a list, for every snapshot of the tenant, or of all if that is null. */
 int store_snapshot_ids(Database *store, const char *tenant, Strings *ids, Error *err);
 int store_snapshot_manifests(Database *store, const char *tenant, Strings *manifests, Error *err);
@@ -221,6 +225,9 @@ DECLARE_RECORD(OperationRecord, operation_record, OPERATIONS)
 int store_find_operation(Database *store, const char *tenant, const char *id, OperationRecord *record, Error *err);
 int store_find_operation_by_key(Database *store, const char *key, OperationRecord *record, Error *err);
 int store_unfinished_operations(Database *store, Records *records, Error *err);
+/* Those of one sandbox that ended at that time or later, from the oldest. */
+int store_list_ended_operations(Database *store, const char *tenant, const char *sandbox, int64_t since, size_t limit,
+                                Records *records, Error *err);
 
 typedef enum {
     SESSION_PROCESS,

@@ -70,6 +70,10 @@ static const char *const MIGRATIONS[] = {
     "  tenant TEXT NOT NULL REFERENCES tenants ON DELETE CASCADE, template TEXT NOT NULL, replicas BIGINT NOT NULL,"
     "  vcpus BIGINT NOT NULL, memory_mib BIGINT NOT NULL, disk_mib BIGINT NOT NULL, created_at BIGINT NOT NULL,"
     "  PRIMARY KEY (tenant, template));",
+
+    "ALTER TABLE sandboxes ADD COLUMN term TEXT;"
+    "ALTER TABLE snapshots ADD COLUMN is_for_boot BIGINT NOT NULL DEFAULT 0;"
+    "CREATE INDEX operations_by_sandbox ON operations (sandbox, completed_at);",
 };
 
 static bool read_version(void *version, const SqlValue *row)

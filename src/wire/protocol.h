@@ -142,4 +142,5 @@ typedef enum {
 /* The errno values that mean more here than they do to the kernel. */
 #define WIRE_KEY_REUSED ENOTUNIQ
 #define WIRE_KEY_IN_USE EALREADY
+#define WIRE_NO_USER EUSERS
 #define WIRE_NO_PROCESS ESRCH

@@ -3,16 +3,16 @@
 #include <stdatomic.h>
 
 #include "api/native/request.h"
-#include "base/digest.h"
 #include "base/text.h"
 #include "control/keys.h"
+#include "control/requests.h"
+#include "http/rest.h"
 #include "http/url.h"
 
 enum {
     JSON_BODY_MAX = 2 * 1024 * 1024,
     LARGE_JSON_BODY_MAX = 24 * 1024 * 1024,
     LARGE_BODIES_MAX = 8, /* in memory at once */
-    IDEMPOTENCY_KEY_MAX = 1024,
 };
 
 static void request_free(Request *request)
@@ -54,41 +54,30 @@ static int read_body(Request *request, size_t limit, Error *err)
         return -1;
     if (text.size > 0 && !http_header_lists(request->exchange->head, "Content-Type", "application/json"))
         return error_set(err, ERROR_MEDIA_TYPE, "send the body with \"Content-Type: application/json\"");
-    if (!(request->body = text.size ? json_parse_request(buffer_bytes(&text), err) : json_object()))
-        return -1;
-    return json_is_object(request->body) ? 0 : error_set(err, ERROR_SCHEMA, "the body must be a JSON object");
+    return (request->body = http_parse_object(buffer_bytes(&text), err)) ? 0 : -1;
 }
 
-/* A key belongs to one tenant and one route. Its fingerprint is all that the request says, however that was spelled. */
+/* A key's fingerprint is all that the request says, however that was spelled. */
 static int read_idempotency_key(Request *request, Error *err)
 {
     const char *key = http_header(request->exchange->head, "Idempotency-Key");
-    AUTO_BUFFER Buffer scope = {0}, content = {0};
-    bool is_printable = key && *key;
+    AUTO_BUFFER Buffer content = {0};
 
     if (!key || text_equal(request->route->method, "GET"))
         return 0;
-    for (const char *c = key; *c; c++)
-        is_printable &= *c == '\t' || (*c >= ' ' && *c <= '~');
-    if (!is_printable || strlen(key) > IDEMPOTENCY_KEY_MAX)
-        return error_field(err, ERROR_INVALID, "Idempotency-Key",
-                           "Idempotency-Key must have 1 to %d printable ASCII characters", IDEMPOTENCY_KEY_MAX);
 
     AUTO(free)
     char *body = request->body ? json_canonical(request->body)
                                : text_printf("%jd", (intmax_t)request->exchange->head->content_length);
     const Strings *lists[] = {&request->parameters, &request->query};
 
-    buffer_printf(&scope, "%s\n%s\n%s\n%s", request->caller.tenant.text, request->route->method,
-                  request->route->pattern, key);
     FOR_EACH (list, lists) {
         for (size_t i = 0; i < (*list)->count; i++)
             buffer_append(&content, (*list)->items[i], strlen((*list)->items[i]) + 1);
     }
     buffer_append_text(&content, body);
-    request->key = (RequestKey){id_of(digest_text(digest_of(buffer_bytes(&scope))).text),
-                                id_of(digest_text(digest_of(buffer_bytes(&content))).text)};
-    return 0;
+    return request_key_make(&request->caller, request->route->method, request->route->pattern, key,
+                            buffer_bytes(&content), &request->key, err);
 }
 
 static int run_handler(Request *request, size_t body_limit, Error *err)

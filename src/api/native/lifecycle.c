@@ -6,6 +6,7 @@
 #include "control/operations.h"
 #include "control/sandboxes.h"
 #include "control/snapshots.h"
+#include "control/term.h"
 
 enum {
     UPDATE_TIMEOUT = 120 * 1000,
@@ -60,7 +61,10 @@ void describe_timers(json_t *json, const Caller *caller, const SandboxRecord *re
 
     const IdleStage *stage = idle_policy_only_stage(&policy);
     int64_t idle_end = sandbox_idle_deadline(caller, record->id.text);
+    Term term;
 
+    if (term_of(record, &term) && record->settled == SANDBOX_RUNNING)
+        idle_end = idle_end ? MIN(idle_end, term.ends_at) : term.ends_at;
     json_set(json, "idle_timeout",
              stage ? json_sprintf("%jds", (intmax_t)howmany(stage->after, SECONDS(1))) : json_null());
     json_set(json, "idle_action", json_text(stage ? ACTION_NAMES[stage->action] : NULL));

@@ -1,6 +1,8 @@
 #include <inttypes.h>
 
 #include "api/native/request.h"
+#include "control/requests.h"
+#include "http/rest.h"
 
 enum {
     PAGE_BYTES_MAX = 8 * 1024 * 1024,
@@ -8,14 +10,7 @@ enum {
 
 int reply_json(Request *request, int status, json_t *body, Error *err)
 {
-    AUTO(json_decref) json_t *owned = body;
-    AUTO_BUFFER Buffer text = {0};
-
-    if (!owned)
-        return error_set(err, ERROR_INTERNAL, "cannot build the response");
-    json_append(&text, owned);
-    buffer_append_text(&text, "\n");
-    return http_respond(request->exchange, status, "application/json", buffer_bytes(&text), err);
+    return http_respond_json(request->exchange, status, body, err);
 }
 
 int reply_ok(Request *request, Error *err)
@@ -45,12 +40,12 @@ bool page_add(PageReply *reply, json_t *item, int64_t created_at, const char *id
 
 int reply_page(Request *request, PageReply *reply, Error *err)
 {
-    json_t *cursor =
-        reply->has_more ? json_sprintf("pc1_%" PRId64 ".%s", reply->last.created_at, reply->last.id.text) : json_null();
+    AUTO(free) char *cursor = reply->has_more ? page_cursor(reply->last.created_at, &reply->last.id) : NULL;
 
     return reply_json(
         request, 200,
-        json_pack("{so so}", "data", reply->data ? TAKE(reply->data) : json_array(), "next_cursor", cursor), err);
+        json_pack("{so so}", "data", reply->data ? TAKE(reply->data) : json_array(), "next_cursor", json_text(cursor)),
+        err);
 }
 
 int events_begin(Request *request, int status, Error *err)

@@ -1,6 +1,6 @@
 #include "api/native/request.h"
 #include "base/text.h"
-#include "http/url.h"
+#include "http/rest.h"
 
 /* An id ends at a colon, where a verb begins. Other parameters take the whole segment. */
 static const struct {
@@ -19,33 +19,9 @@ static const char *id_prefix(const char *parameter)
     return NULL;
 }
 
-static bool match(const char *pattern, const char *path, Strings *parameters)
+static bool is_id(const char *parameter)
 {
-    while (*pattern) {
-        if (*pattern != '{') {
-            if (*pattern++ != *path++)
-                return false;
-            continue;
-        }
-
-        size_t name_size = strcspn(++pattern, "}");
-        char name[32];
-
-        TEXT_FORMAT(name, "%.*s", (int)name_size, pattern);
-
-        size_t size = strcspn(path, id_prefix(name) ? "/:" : "/");
-
-        if (size == 0)
-            return false;
-        if (parameters) {
-            AUTO(free) char *value = url_decode(path, size, false);
-
-            STRINGS_ADD(parameters, name, value ? value : "%");
-        }
-        pattern += name_size + 1;
-        path += size;
-    }
-    return *path == '\0';
+    return id_prefix(parameter) != NULL;
 }
 
 static int check_ids(const Strings *parameters, Error *err)
@@ -69,11 +45,11 @@ int route_request(Request *request, const char *path, Error *err)
     if (text_after(path, "/api/v1/"))
         path += strlen("/api");
     for (const Route *route = ROUTES; route < ROUTES + ROUTE_COUNT; route++) {
-        if (!match(route->pattern, path, NULL))
+        if (!route_match(route->pattern, path, is_id, NULL))
             continue;
         if (text_equal(route->method, method) || (route->access == ACCESS_PUBLIC && text_equal(method, "HEAD"))) {
             request->route = route;
-            match(route->pattern, path, &request->parameters);
+            route_match(route->pattern, path, is_id, &request->parameters);
             return check_ids(&request->parameters, err);
         }
         buffer_printf(&allowed, "%s%s", allowed.size ? ", " : "", route->method);

@@ -125,7 +125,7 @@ static int read_filter(const Request *request, json_t **metadata, SandboxFilter 
         if (!equals || json_object_setn_new(*metadata, pair, (size_t)(equals - pair), json_string(equals + 1)) < 0)
             return error_field(err, ERROR_INVALID, "metadata", "a metadata filter has the form KEY=VALUE, in UTF-8");
     }
-    *filter = (SandboxFilter){*metadata, query_text(request, "state")};
+    *filter = (SandboxFilter){.metadata = *metadata, .state = query_text(request, "state")};
     if (filter->state && text_index(SANDBOX_STATE_NAMES, filter->state) < 0)
         return error_field(err, ERROR_INVALID, "state", "\"%.40s\" is not a state of a sandbox", filter->state);
     return 0;
