@@ -1,7 +1,15 @@
+#include "control/source.h"
+
 #include "base/text.h"
-#include "control/internal.h"
 #include "control/snapshots.h"
+#include "control/start.h"
 #include "control/templates.h"
+
+typedef struct {
+    Control *control;
+    const json_t *config;
+    Build *build;
+} Preparation;
 
 Id hostname_of(const Id *sandbox)
 {
@@ -42,16 +50,29 @@ static int resolve_snapshot(const Caller *caller, const char *id, MachineSize si
     return 0;
 }
 
+int source_of_image(Control *control, const Id *owner, const Id *image, const json_t *config, MachineSize size,
+                    Source *source, Error *err)
+{
+    const json_t *resources = json_object_get(config, "resources");
+
+    size.vcpus = size.vcpus ? size.vcpus : (uint32_t)json_get_number(resources, "vcpu");
+    size.memory_mib = size.memory_mib ? size.memory_mib : (uint32_t)json_get_number(resources, "memory_mib");
+    size.disk_mib = size.disk_mib ? size.disk_mib : (uint32_t)json_get_number(resources, "disk_mib");
+    if (check_size(control, &size, err) < 0)
+        return -1;
+    source->shape = (Shape){control->config.runtime, *image, size};
+    source->config = start_settle(config, owner);
+    return 0;
+}
+
 static int resolve_template(const Caller *caller, const char *reference, MachineSize size, Source *source, Error *err)
 {
     AUTO_RECORD(template_record) TemplateRecord template = {0};
 
-    if (check_size(caller->control, &size, err) < 0 || template_resolve(caller, reference, &template, err) < 0)
+    if (template_resolve(caller, reference, &template, err) < 0)
         return -1;
-    source->shape = (Shape){caller->control->config.runtime, template.image, size};
     source->template = text_printf("%s:%s", template.name, template.tag);
-    source->config = json_incref(template.config);
-    return 0;
+    return source_of_image(caller->control, &template.tenant, &template.image, template.config, size, source, err);
 }
 
 int source_resolve(const Caller *caller, const char *reference, MachineSize size, Source *source, Error *err)
@@ -65,12 +86,44 @@ int source_resolve(const Caller *caller, const char *reference, MachineSize size
     return err->kind == ERROR_NOT_FOUND ? error_as(err, ERROR_INVALID) : -1;
 }
 
+static int prepare(void *context, Machine *machine, Error *err)
+{
+    const Preparation *preparation = context;
+
+    return start_template(preparation->control, machine, preparation->config, preparation->build, err);
+}
+
+static WarmUp recipe_of(Preparation *preparation)
+{
+    WarmUp warm_up = warm_up_of(preparation->config);
+
+    if (start_is_wanted(preparation->config)) {
+        warm_up.prepare = prepare;
+        warm_up.context = preparation;
+        warm_up.recipe = start_digest(preparation->config);
+    }
+    return warm_up;
+}
+
+BootSnapshot source_find_boot(Control *control, const Source *source)
+{
+    Preparation preparation = {control, source->config, NULL};
+    WarmUp warm_up = recipe_of(&preparation);
+
+    return node_find_boot_snapshot(control->node, &source->shape, &warm_up);
+}
+
+Snapshot *source_boot(Control *control, const Source *source, Build *build, Error *err)
+{
+    Preparation preparation = {control, source->config, build};
+    WarmUp warm_up = recipe_of(&preparation);
+
+    return node_boot_snapshot(control->node, &source->shape, &warm_up, err);
+}
+
 Id source_id(Control *control, const Source *source)
 {
-    WarmUp warm_up = warm_up_of(source->config);
-
-    return id_is_set(&source->snapshot.id) ? source->snapshot.id
-                                           : node_find_boot_snapshot(control->node, &source->shape, &warm_up).id;
+    return id_is_set(&source->snapshot.id) ? source->snapshot.id : source_find_boot(control, source).id;
 }
 
 Snapshot *snapshot_load_as(Control *control, const SnapshotRecord *record, const Id *id, Error *err)
@@ -105,10 +158,9 @@ Machine *machine_start_from(Control *control, const Shape *shape, Snapshot *snap
 Machine *source_start(Control *control, const Source *source, const char *hostname, Error *err)
 {
     const SnapshotRecord *record = &source->snapshot;
-    WarmUp warm_up = warm_up_of(source->config);
     AUTO(snapshot_unref)
     Snapshot *snapshot = id_is_set(&record->id) ? snapshot_load_as(control, record, &record->id, err)
-                                                : node_boot_snapshot(control->node, &source->shape, &warm_up, err);
+                                                : source_boot(control, source, NULL, err);
 
     if (!snapshot)
         return NULL;
