@@ -13,6 +13,10 @@
 
 #define BUILD_PREFIX "bld_" /* and 32 hexadecimal digits */
 
+enum {
+    BUILD_STEP_FINISH = -1, /* all that follows the last step; what precedes the first is 0 */
+};
+
 /* A build that runs. It belongs to the thread that does its work. */
 typedef struct Build Build;
 

@@ -109,7 +109,8 @@ static int read_braces(Expansion *expansion, Buffer *out, Error *err)
     char sign = *expansion->rest;
 
     if (!*name || !sign || !strchr(has_colon ? "-+?" : "}-+?#%/", sign))
-        return error_set(err, ERROR_INVALID, sign ? "${%s... is not a substitution that there is" : "${%s lacks its }", name);
+        return error_set(err, ERROR_INVALID, sign ? "${%s... is not a substitution that there is" : "${%s lacks its }",
+                         name);
     expansion->rest++;
     if (strchr("#%/", sign))
         return apply_pattern(expansion, sign, value ? value : "", out, err);

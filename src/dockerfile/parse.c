@@ -272,8 +272,9 @@ static int take_flag(Parser *parser, char *flag, Error *err)
         return 0;
     }
     if (runs && text_equal(name, "mount") && value && (strstr(value, "type=secret") || strstr(value, "type=ssh")))
-        return error_set(err, ERROR_INVALID, "RUN --mount of a secret is not supported: the build's network policy "
-                                             "can add one to requests instead");
+        return error_set(err, ERROR_INVALID,
+                         "RUN --mount of a secret is not supported: the build's network policy "
+                         "can add one to requests instead");
     /* These ask for what happens anyway. */
     if ((runs && text_equal(name, "network") && text_equal(value, "default")) ||
         ((step->kind == STEP_COPY || step->kind == STEP_ADD) && text_equal(name, "link")))

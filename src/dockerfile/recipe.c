@@ -11,7 +11,8 @@ enum {
 
 static void step_free(Step *step)
 {
-    char *texts[] = {step->title, step->stage, step->platform, step->user, step->from, step->owner, step->mode};
+    char *texts[] = {step->title, step->directory, step->stage, step->platform,
+                     step->user,  step->from,      step->owner, step->mode};
 
     FOR_EACH (text, texts)
         free(*text);

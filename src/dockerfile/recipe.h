@@ -51,16 +51,18 @@ typedef struct {
 
 typedef struct {
     StepKind kind;
-    int line;     /* or 0, if it is from no file */
-    int number;   /* by which the log and a failure name it */
-    char *title;  /* one line */
+    int line;         /* or 0, if it is from no file */
+    int number;       /* by which the log and a failure name it */
+    char *title;      /* one line */
     const char *note; /* static: what of it is skipped, or null */
     Strings words;
-    bool is_forced; /* never taken from the cache */
+    bool is_forced;  /* from here on, nothing is taken from the cache */
+    char *directory; /* instead of "/", while there is no WORKDIR */
 
     BaseKind base;
     char *stage, *platform; /* FROM's AS, in lower case, and --platform */
     const char *fallback;   /* static: a template to use if the image cannot be pulled */
+    bool drops_workdir;     /* the image's */
 
     CommandForm form;
     char *user; /* RUN as this one, and not the stage's */

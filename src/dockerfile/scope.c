@@ -68,10 +68,17 @@ char *scope_expand(const Scope *scope, const char *word, Error *err)
     return expand_word(word, variables, scope->escape, err);
 }
 
-char *scope_path(const Scope *scope, const char *path)
+const char *scope_directory(const Scope *scope, const Step *step)
 {
-    const char *workdir = json_get_text(scope->config, "workdir"), *last = strrchr(path, '/');
-    AUTO(free) char *joined = text_printf("%s/%s", *path == '/' || !workdir ? "" : workdir, path);
+    const char *workdir = json_get_text(scope->config, "workdir");
+
+    return workdir ? workdir : step->directory ? step->directory : "/";
+}
+
+char *scope_path(const Scope *scope, const Step *step, const char *path)
+{
+    const char *last = strrchr(path, '/');
+    AUTO(free) char *joined = text_printf("%s/%s", *path == '/' ? "" : scope_directory(scope, step), path);
     AUTO(free) char *tidy = tidy_path(joined);
 
     last = last ? last + 1 : path;
@@ -155,7 +162,7 @@ static int apply_text(Scope *scope, const Step *step, Error *err)
         return 0;
     }
 
-    AUTO(free) char *path = scope_path(scope, text);
+    AUTO(free) char *path = scope_path(scope, step, text);
     AUTO(free) char *tidy = tidy_path(path);
     AUTO(free) char *workdir = text_printf("/%s", tidy);
 

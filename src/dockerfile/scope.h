@@ -28,12 +28,14 @@ void scope_free(Scope *scope);
 /* For every kind of step. Those that set nothing, such as RUN, do nothing. */
 int scope_apply(Scope *scope, const Step *step, Error *err);
 
+const char *scope_directory(const Scope *scope, const Step *step);
+
 /* The caller owns what these give. */
 char *scope_expand(const Scope *scope, const char *word, Error *err);
 /* ARGs and ENV, as a RUN sees them. */
 json_t *scope_variables(const Scope *scope);
 /* From the working directory. A slash at the end stays, and "." gets one. */
-char *scope_path(const Scope *scope, const char *path);
+char *scope_path(const Scope *scope, const Step *step, const char *path);
 /* The arguments of a RUN, a CMD or an ENTRYPOINT. */
 json_t *scope_command(const Scope *scope, const Step *step);
 /* ENTRYPOINT and CMD together, if the recipe has set either and they are not empty. Else null. */

@@ -27,6 +27,11 @@ Snapshot *node_load_snapshot(Node *node, const Id *id, const StoredSnapshot *sto
     return cache_get(node, id, produce_from_vault, (void *)stored, err);
 }
 
+uint64_t node_snapshot_size(Node *node, const Id *id)
+{
+    return cache_size_of(node, id);
+}
+
 char *node_processor_for(const Id *runtime)
 {
     const Vmm *vmm = vmm_of_runtime(runtime->text);

@@ -44,7 +44,8 @@ TEST(files_as_people_save_them_give_the_same_steps)
 {
     static const char *const texts[] = {
         "FROM a\nRUN one  two\nCOPY <<E /x\nhi\nE\n",
-        "\xef\xbb\xbf" "FROM a\r\nRUN one \\\r\n two\r\nCOPY <<E /x\r\nhi\r\nE\r\n",
+        "\xef\xbb\xbf"
+        "FROM a\r\nRUN one \\\r\n two\r\nCOPY <<E /x\r\nhi\r\nE\r\n",
         "\n# hello\n  from a as B\n\n\trun\tone \\  \n  # why \\\n\n two \ncopy <<E /x\nhi\nE",
         "#  Escape = `\n# syntax=docker/dockerfile:1\nFROM a\nRUN one `\n two\nCOPY <<-E /x\n\t\thi\n\tE\r",
         "# comment\n# escape=`\nFROM a\nRU\\\nN one \\\n two\nCOPY << E /x\nhi\nE\n\\\n",
@@ -141,7 +142,10 @@ TEST(what_is_wrong_or_unsupported_fails_with_its_line)
         assert_fails(dockerfile_parse(bytes_of_text((*one)[0]), &recipe, &err), ERROR_INVALID);
         assert_contains(err.message, (*one)[1]);
     }
-    assert_fails(dockerfile_parse(LITERAL("\xff\xfe" "F\0R\0"), &wide, &err), ERROR_INVALID);
+    assert_fails(dockerfile_parse(LITERAL("\xff\xfe"
+                                          "F\0R\0"),
+                                  &wide, &err),
+                 ERROR_INVALID);
     assert_contains(err.message, "save it as UTF-8");
 }
 
@@ -203,15 +207,17 @@ TEST(arguments_have_their_scope_and_stay_out_of_the_config)
     AUTO_SCOPE Scope global = {0}, stage = {0};
     Error err;
 
-    assert_succeeds(evaluate("ARG outer=O hidden=H\nFROM a\nARG outer given=no TARGETARCH unset shadowed=no\n"
-                             "ENV a=1 all=$outer$given$hidden$TARGETARCH${unset-U}$shadowed\nENV a=2 b=$a PATH=/x:$PATH\n"
-                             "WORKDIR b/\nWORKDIR ../c$a\nUSER $given:g",
-                             "{\"env\": {\"shadowed\": \"S\", \"PATH\": \"/p\"}, \"workdir\": \"/w\"}", &global, &stage,
-                             &err));
+    assert_succeeds(
+        evaluate("ARG outer=O hidden=H\nFROM a\nARG outer given=no TARGETARCH unset shadowed=no\n"
+                 "ENV a=1 all=$outer$given$hidden$TARGETARCH${unset-U}$shadowed\nENV a=2 b=$a PATH=/x:$PATH\n"
+                 "WORKDIR b/\nWORKDIR ../c$a\nUSER $given:g",
+                 "{\"env\": {\"shadowed\": \"S\", \"PATH\": \"/p\"}, \"workdir\": \"/w\"}", &global, &stage, &err));
     assert_json(stage.config, "{\"env\": {\"shadowed\": \"S\", \"PATH\": \"/x:/p\", \"a\": \"2\", \"b\": \"1\","
                               "\"all\": \"OGamd64US\"}, \"workdir\": \"/w/c2\", \"user\": \"G:g\"}");
 
-    AUTO(free) char *here = scope_path(&stage, "."), *file = scope_path(&stage, "../f"), *root = scope_path(&stage, "/");
+    AUTO(free) char *here = scope_path(&stage, &(Step){0}, ".");
+    AUTO(free) char *file = scope_path(&stage, &(Step){0}, "../f");
+    AUTO(free) char *root = scope_path(&stage, &(Step){0}, "/");
 
     assert_string_equal(here, "/w/c2/");
     assert_string_equal(file, "/w/f");
@@ -257,10 +263,10 @@ TEST(variables_cannot_grow_without_bound)
 
 TEST(dockerignore_follows_its_last_matching_rule)
 {
-    static const char *const ignored[] = {"a/temp.txt", "a/temp/x",  "tempa", "x.go",    "a/b/x.go", "b.md",
-                                          "README-secret.md", "build/out", "a/b.pyc", "logs/a/b"};
-    static const char *const kept[] = {"temp.txt", "a/b/temp", "tempab", "README.md", "a/b.md", "build/keep/x",
-                                       "# note",   "logs",     "a/build"};
+    static const char *const ignored[] = {"a/temp.txt", "a/temp/x",         "tempa",     "x.go",    "a/b/x.go",
+                                          "b.md",       "README-secret.md", "build/out", "a/b.pyc", "logs/a/b"};
+    static const char *const kept[] = {"temp.txt",     "a/b/temp", "tempab", "README.md", "a/b.md",
+                                       "build/keep/x", "# note",   "logs",   "a/build"};
     AUTO_IGNORE Ignore ignore = {0};
 
     ignore_parse(&ignore, "\xef\xbb\xbf# note\r\n*/temp*\r\n temp? \n**/*.go\n*.md\n!README*.md\nREADME-secret.md\n\n"
@@ -279,7 +285,8 @@ TEST(dockerignore_follows_its_last_matching_rule)
 
 TEST(no_path_leads_above_the_root)
 {
-    static const char *const cases[][2] = {{"/a//b/./", "a/b"}, {"../../a/../b", "b"}, {".", ""}, {"..a/...", "..a/..."}};
+    static const char *const cases[][2] = {
+        {"/a//b/./", "a/b"}, {"../../a/../b", "b"}, {".", ""}, {"..a/...", "..a/..."}};
 
     FOR_EACH (one, cases) {
         AUTO(free) char *tidy = tidy_path((*one)[0]);
