@@ -1,6 +1,7 @@
 cli_sources = files(
   'choice.c',
   'client/arguments.c',
+  'client/builds.c',
   'client/client.c',
   'client/copy.c',
   'client/creation.c',

@@ -1,8 +1,9 @@
 /* Deletes, one tenant at a time, the chunks that nothing refers to and the tenants that are being erased. */
 #include "base/log.h"
 #include "base/text.h"
-#include "control/internal.h"
+#include "control/building.h"
 #include "control/sandboxes.h"
+#include "control/step_cache.h"
 
 enum {
     GATHER_TIME = 1000, /* so that many deletions make one sweep */
@@ -48,11 +49,12 @@ static int erase(Control *control, const Id *tenant, Error *err)
         /* One that is refused is tried again in the next round. */
         sandbox_act(&caller, ((SandboxRecord *)sandboxes.items)[i].id.text, ACTION_DELETE, NULL, &operation, err);
     }
-    if (sandboxes.count > 0) {
+    if (builds_interrupt(control, tenant) || sandboxes.count > 0) {
         collector_request(control, tenant);
         return 0;
     }
-    if (store_snapshot_ids(control->store, tenant->text, &snapshots, err) < 0)
+    if (store_snapshot_ids(control->store, tenant->text, &snapshots, err) < 0 ||
+        step_cache_trim(control, tenant, 0, err) < 0)
         return -1;
     for (size_t i = 0; i < snapshots.count; i++) {
         Id id = id_of(snapshots.items[i]);

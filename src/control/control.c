@@ -3,7 +3,7 @@
 #include "base/digest.h"
 #include "base/log.h"
 #include "base/text.h"
-#include "control/internal.h"
+#include "control/building.h"
 
 enum {
     DEFAULT_VCPUS = 2,
@@ -88,7 +88,7 @@ static int recover(Control *control, Error *err)
     AUTO_STRINGS Strings in_use = {0};
 
     if (load_sandboxes(control, &in_use, err) < 0 || load_operations(control, &in_use, err) < 0 ||
-        store_snapshot_ids(control->store, NULL, &in_use, err) < 0)
+        store_snapshot_ids(control->store, NULL, &in_use, err) < 0 || builds_open(control, &in_use, err) < 0)
         return -1;
     return node_sweep(control->node, &in_use, err);
 }
@@ -152,6 +152,7 @@ int control_stop(Control *control, Wait wait, Error *err)
 
     control->is_stopping = true;
     eventfd_write(control->stop_fd, 1);
+    builds_interrupt(control, NULL);
     if (listener_open(&listener, &control->changed, err) < 0)
         return -1;
     while (!is_idle(control)) {
@@ -172,6 +173,7 @@ void control_close(Control *control)
     while (control->service_count > 0)
         pthread_join(control->services[--control->service_count], NULL);
     strings_free(&control->untidy);
+    builds_close(control);
     if (control->vault)
         vault_close(control->vault);
     registry_each(control, let_go, NULL);

@@ -1,6 +1,6 @@
 /* The work that no request asks for: timers, dead VMs, forgetting old records, and booting the base template. */
 #include "base/log.h"
-#include "control/internal.h"
+#include "control/building.h"
 #include "control/templates.h"
 
 enum {
@@ -22,7 +22,8 @@ static void *keep_house(void *argument)
         registry_each(control, timers_tick, NULL);
         if (wait_is_over(until_prune)) {
             sql_reserve_room(control->store);
-            if (store_prune(control->store, clock_wall() - RECORDS_KEPT_FOR, &err) < 0)
+            if (store_prune(control->store, clock_wall() - RECORDS_KEPT_FOR, &err) < 0 ||
+                builds_prune(control, &err) < 0)
                 log_warning("cannot forget old records: %s", err.message);
             until_prune = control_wait(control, PRUNE_INTERVAL);
         }

@@ -53,12 +53,14 @@ typedef struct Admission {
 } Admission;
 
 typedef struct Spare Spare;
+typedef struct Builds Builds;
 
 struct Control {
     ControlConfig config;
     Database *store;
     Node *node;
     Vault *vault;
+    Builds *builds;
     Id token_secret;
     int stop_fd; /* readable once the server is stopping */
     atomic_bool is_stopping;

@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "control/internal.h"
 #include "control/snapshots.h"
+#include "control/start.h"
 
 #define IN(state) (1U << SANDBOX_##state)
 
@@ -64,7 +65,11 @@ static int boot(Job *job, const SnapshotRecord *record, Error *err)
         !(job->machine = disk ? machine_boot_snapshot(control->node, &shape, disk, err)
                               : machine_boot_again(job->machine, &shape, err)))
         return -1;
-    return machine_greet(job->machine, hostname_of(&job->next.id).text, err);
+    if (machine_greet(job->machine, hostname_of(&job->next.id).text, err) < 0)
+        return -1;
+    admission_leave(&admission);
+    start_again(control, job->machine, &job->next);
+    return 0;
 }
 
 static int start_from(Job *job, const Source *source, Error *err)

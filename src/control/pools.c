@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "control/internal.h"
 #include "control/snapshots.h"
+#include "control/start.h"
 #include "control/templates.h"
 
 enum {
@@ -183,10 +184,10 @@ static bool has_room(Control *control)
     return has_memory && control->starting == 0 && TAILQ_EMPTY(&control->admissions) && !control->is_stopping;
 }
 
-/* A snapshot's processes must not run before it is claimed, so only a template is warmed. */
+/* A snapshot's processes must not run before it is claimed, so only a template with none is warmed. */
 static int add_spare(Control *control, const PoolRecord *pool, const Source *source, const Id *id, Error *err)
 {
-    bool is_template = !id_is_set(&source->snapshot.id);
+    bool is_template = !id_is_set(&source->snapshot.id) && !start_is_wanted(source->config);
     WarmUp warm_up = warm_up_of(source->config);
     AUTO(machine_destroy) Machine *machine = source_start(control, source, is_template ? "sandbox" : NULL, err);
 

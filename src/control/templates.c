@@ -120,5 +120,5 @@ int template_register_system(Database *store, const json_t *recipe, const Id *im
 
 WarmUp warm_up_of(const json_t *config)
 {
-    return (WarmUp){json_get_text(config, "user"), json_get_text(config, "warm_up")};
+    return (WarmUp){.user = json_get_text(config, "user"), .command = json_get_text(config, "warm_up")};
 }

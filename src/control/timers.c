@@ -4,7 +4,9 @@
  * else.
  */
 #include "base/log.h"
+#include "base/text.h"
 #include "control/internal.h"
+#include "control/start.h"
 #include "node/agent.h"
 
 enum {
@@ -103,6 +105,10 @@ static int64_t ask_for_last_command(Machine *machine)
     Error err;
 
     if (call_dial(&call, machine, ASK_TIMEOUT, &err) < 0 || call_send(&call, &frame, ASK_TIMEOUT, &err) < 0 ||
+        call_receive(&call, &frame, ASK_TIMEOUT, &err) < 0)
+        return 0;
+    /* A template's own server is no sign of use. */
+    if (text_equal(frame_text(&frame, FIELD_PROCESS), START_PROCESS) &&
         call_receive(&call, &frame, ASK_TIMEOUT, &err) < 0)
         return 0;
     return frame.type == FRAME_ITEM ? now : MIN(agent_number(&frame, FIELD_TIME), now);

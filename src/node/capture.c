@@ -110,35 +110,37 @@ int machine_warm_up(Machine *machine, const WarmUp *warm_up, Error *err)
     return error_set(err, ERROR_INVALID, "the command that warms the template up writes too much");
 }
 
-static int boot_and_capture(const Boot *boot, const char *directory, Error *err)
+static Machine *boot_in_turn(const Boot *boot, Error *err)
 {
     Path blank = layout_path(DIR_RUNTIMES, boot->shape->runtime.text, FILE_BLANK_DISK);
-    AUTO(machine_destroy) Machine *machine = machine_boot(boot->node, boot->shape, blank.text, err);
 
-    if (!machine || machine_greet(machine, "sandbox", err) < 0 || machine_warm_up(machine, boot->warm_up, err) < 0)
-        return -1;
-    return produce_capture(&(Capture){machine, &(CaptureOptions){0}}, directory, err);
+    while (sem_wait(&boot->node->boots) < 0)
+        continue;
+
+    Machine *machine = machine_boot(boot->node, boot->shape, blank.text, err);
+
+    sem_post(&boot->node->boots);
+    return machine;
 }
 
 static int produce_boot_snapshot(void *context, const char *directory, Error *err)
 {
     const Boot *boot = context;
+    const WarmUp *warm_up = boot->warm_up;
+    AUTO(machine_destroy) Machine *machine = boot_in_turn(boot, err);
 
-    while (sem_wait(&boot->node->boots) < 0)
-        continue;
-
-    int result = boot_and_capture(boot, directory, err);
-
-    sem_post(&boot->node->boots);
-    return result;
+    if (!machine || machine_greet(machine, "sandbox", err) < 0 || machine_warm_up(machine, warm_up, err) < 0 ||
+        (warm_up->prepare && warm_up->prepare(warm_up->context, machine, err) < 0))
+        return -1;
+    return produce_capture(&(Capture){machine, &(CaptureOptions){0}}, directory, err);
 }
 
 static Id boot_snapshot_id(const Shape *shape, const WarmUp *warm_up)
 {
     AUTO(free)
-    char *recipe = text_printf("%s %s %u %u %u %s %s", shape->runtime.text, shape->image.text, shape->size.vcpus,
+    char *recipe = text_printf("%s %s %u %u %u %s %s%s", shape->runtime.text, shape->image.text, shape->size.vcpus,
                                shape->size.memory_mib, shape->size.disk_mib, warm_up->user ? warm_up->user : "",
-                               warm_up->command ? warm_up->command : "");
+                               warm_up->command ? warm_up->command : "", warm_up->recipe.text);
     Id id = {0};
 
     TEXT_FORMAT(id.text, BOOT_SNAPSHOT_PREFIX "%.32s", digest_text(digest_of(bytes_of_text(recipe))).text);

@@ -43,6 +43,10 @@ int node_wait_for_death(Node *node, Wait wait, Error *err);
 typedef struct {
     const char *user;
     const char *command; /* for the shell, or null. What it reads is in memory for every sandbox */
+    /* What else is done before the capture, if anything, and a digest of all that decides how that comes out. */
+    int (*prepare)(void *context, Machine *machine, Error *err);
+    void *context;
+    Id recipe;
 } WarmUp;
 
 /* The snapshot that sandboxes of this shape start from. The first caller boots the image, and the others wait. */
@@ -65,6 +69,8 @@ typedef struct {
 /* The snapshot that has this id on the machine, fetched if it is not here. Without `stored` it must be here. */
 Snapshot *node_load_snapshot(Node *node, const Id *id, const StoredSnapshot *stored, Error *err);
 int snapshot_store(Snapshot *snapshot, Deposit *deposit, Receipt *receipt, Error *err);
+/* 0 if it is not here. */
+uint64_t node_snapshot_size(Node *node, const Id *id);
 /* A snapshot whose id starts so has no other copy. It stays, however full the cache, until it is dropped. */
 #define KEPT_SNAPSHOT_PREFIX "fork_"
 /* Takes it off the machine as soon as nothing holds it. */

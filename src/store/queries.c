@@ -77,7 +77,8 @@ int store_tenant_usage(Database *store, const char *id, int64_t *sandboxes, int6
     int result =
         sql_run(store,
                 "SELECT COUNT(*), COALESCE(SUM(CASE WHEN state IN ('suspended', 'stopped', 'failed', 'deleting')"
-                " THEN 0 ELSE memory_mib END), 0) FROM sandboxes WHERE tenant = $1",
+                " THEN 0 ELSE memory_mib END), 0) FROM (SELECT state, memory_mib FROM sandboxes WHERE tenant = $1"
+                " UNION ALL SELECT state, memory_mib FROM builds WHERE tenant = $1 AND memory_mib > 0) AS machines",
                 VALUES(TEXT(id)), read_two_numbers, numbers, err);
 
     *sandboxes = numbers[0];

@@ -74,6 +74,24 @@ static const char *const MIGRATIONS[] = {
     "ALTER TABLE sandboxes ADD COLUMN term TEXT;"
     "ALTER TABLE snapshots ADD COLUMN is_for_boot BIGINT NOT NULL DEFAULT 0;"
     "CREATE INDEX operations_by_sandbox ON operations (sandbox, completed_at);",
+
+    "CREATE TABLE builds ("
+    "  id TEXT PRIMARY KEY, tenant TEXT NOT NULL REFERENCES tenants ON DELETE CASCADE, kind TEXT NOT NULL,"
+    "  template TEXT NOT NULL, arguments TEXT, state TEXT NOT NULL, memory_mib BIGINT NOT NULL, release TEXT NOT NULL,"
+    "  step BIGINT NOT NULL, error_kind TEXT NOT NULL, error TEXT, created_at BIGINT NOT NULL,"
+    "  started_at BIGINT NOT NULL, completed_at BIGINT NOT NULL, request_key TEXT NOT NULL,"
+    "  request_hash TEXT NOT NULL);"
+    "CREATE UNIQUE INDEX builds_by_key ON builds (request_key) WHERE request_key <> '';"
+    "CREATE INDEX builds_by_age ON builds (tenant, created_at, id);"
+
+    "CREATE TABLE build_entries ("
+    "  build TEXT NOT NULL REFERENCES builds ON DELETE CASCADE, sequence BIGINT NOT NULL, time BIGINT NOT NULL,"
+    "  step BIGINT NOT NULL, level TEXT NOT NULL, message TEXT NOT NULL, done BIGINT NOT NULL, total BIGINT NOT NULL,"
+    "  PRIMARY KEY (build, sequence));"
+
+    "CREATE TABLE cached_steps ("
+    "  tenant TEXT NOT NULL REFERENCES tenants ON DELETE CASCADE, key TEXT NOT NULL, result TEXT NOT NULL,"
+    "  size BIGINT NOT NULL, used_at BIGINT NOT NULL, PRIMARY KEY (tenant, key));",
 };
 
 static bool read_version(void *version, const SqlValue *row)

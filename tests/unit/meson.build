@@ -2,6 +2,7 @@
 unit_tests = [
   'clock',
   'digest',
+  'dockerfile',
   'file',
   'firecracker',
   'frame',

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "api/native/request.h"
+#include "control/builds.h"
 #include "control/files.h"
 
 /* service.c */
@@ -23,6 +24,10 @@ void describe_timers(json_t *json, const Caller *caller, const SandboxRecord *re
 Handler create_snapshot, list_snapshots, get_snapshot, delete_snapshot, diff_sandbox;
 Handler set_pool, get_pool, list_pools, delete_pool;
 Handler set_tenant, get_tenant, list_tenants, erase_tenant;
+
+/* builds.c */
+Handler list_builds, get_build, get_build_log, cancel_build, create_upload;
+int reply_build(Request *request, int status, const BuildRecord *record, Error *err);
 
 /* operations.c */
 json_t *handle_json(const OperationRecord *operation);

@@ -7,7 +7,7 @@ static const struct {
     const char *name, *prefix;
 } IDS[] = {
     {"sandbox_id", "sbx_"},   {"operation_id", "op_"}, {"process_id", "proc_"},
-    {"snapshot_id", "snap_"}, {"session_id", ""},
+    {"snapshot_id", "snap_"}, {"session_id", ""},      {"build_id", "bld_"},
 };
 
 static const char *id_prefix(const char *parameter)

@@ -71,6 +71,12 @@ const Route ROUTES[] = {
     {"GET", "/v1/snapshots/{snapshot_id}", .handler = get_snapshot},
     {"DELETE", "/v1/snapshots/{snapshot_id}", .handler = delete_snapshot},
 
+    {"POST", "/v1/uploads", create_upload, .body = BODY_STREAM},
+    {"GET", "/v1/builds", .handler = list_builds},
+    {"GET", "/v1/builds/{build_id}", .handler = get_build},
+    {"GET", "/v1/builds/{build_id}/log", .handler = get_build_log},
+    {"POST", "/v1/builds/{build_id}:cancel", .handler = cancel_build},
+
     {"GET", "/v1/pools", .handler = list_pools},
     {"PUT", "/v1/pools/{template}", .handler = set_pool},
     {"GET", "/v1/pools/{template}", .handler = get_pool},
