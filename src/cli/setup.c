@@ -4,9 +4,9 @@
 #include "cli/commands.h"
 #include "cli/installation.h"
 #include "control/templates.h"
-#include "runtime/base_template.h"
 #include "runtime/fetch.h"
 #include "runtime/part.h"
+#include "runtime/system_template.h"
 
 static const Option MIRROR_OPTION = {"mirror", 0, "URL", "a Debian mirror to use in place of mmdebstrap's default",
                                      NULL};
@@ -16,35 +16,77 @@ static const Option FIRECRACKER_URL_OPTION = {
 static const Option FIRECRACKER_SHA256_OPTION = {"firecracker-sha256", 0, "HEX",
                                                  "that archive's digest, if it is not the official one", NULL};
 
+static bool announce(const char *what, bool is_needed)
+{
+    log_info("%s%s", what, is_needed ? "..." : " is in place");
+    return is_needed;
+}
+
 static int make_parts(const char *mirror, bool refresh, Error *err)
 {
-    const struct {
-        const char *what;
-        bool is_there;
+    static const struct {
+        const char *what, *part;
         int (*make)(const char *mirror, Error *err);
     } steps[] = {
-        {"Debian's kernel", part_exists(PART_KERNEL), fetch_kernel},
-        {"Debian's QEMU", part_exists(PART_QEMU), fetch_qemu},
-        {"the template \"base\"", base_template_is_current(), base_template_build},
+        {"Debian's kernel", PART_KERNEL, fetch_kernel},
+        {"Debian's QEMU", PART_QEMU, fetch_qemu},
     };
 
     FOR_EACH (step, steps) {
-        bool is_needed = refresh || !step->is_there;
-
-        log_info("[%td/%zu] %s%s", step - steps + 1, ARRAY_LEN(steps), step->what, is_needed ? "..." : " is in place");
-        if (is_needed && step->make(mirror, err) < 0)
+        if (announce(step->what, refresh || !part_exists(step->part)) && step->make(mirror, err) < 0)
             return error_wrap(err, "cannot get %s", step->what);
     }
     return 0;
 }
 
-static int register_base(void *image, int monitor_fd, Error *err)
+static int register_template(void *template, int monitor_fd, Error *err)
 {
-    AUTO(json_decref) json_t *recipe = base_template_recipe();
+    AUTO(json_decref) json_t *recipe = system_template_recipe(template);
     AUTO(database_close) Database *store = store_open(err);
+    Id image;
 
     (void)monitor_fd;
-    return store ? template_register_system(store, recipe, image, err) : -1;
+    if (!store || system_template_image(template, &image, err) < 0)
+        return -1;
+    return template_register_system(store, recipe, &image, err);
+}
+
+static int check_names(const Strings *names, Error *err)
+{
+    for (size_t i = 0; i < names->count; i++) {
+        if (!system_template_find(names->items[i], err))
+            return -1;
+    }
+    return 0;
+}
+
+/* One that was made before is kept up to date without being named again. */
+static bool is_wanted(const SystemTemplate *template, const Strings *names)
+{
+    Error ignored;
+
+    for (size_t i = 0; i < names->count; i++) {
+        if (system_template_find(names->items[i], &ignored) == template)
+            return true;
+    }
+    return template == &BASE_SYSTEM_TEMPLATE || part_exists(template->name);
+}
+
+static int make_templates(const Strings *names, const char *mirror, bool refresh, Error *err)
+{
+    for (size_t i = 0; SYSTEM_TEMPLATES[i]; i++) {
+        const SystemTemplate *template = SYSTEM_TEMPLATES[i];
+        AUTO(free) char *what = text_printf("the template \"%s\"", template->name);
+
+        if (!is_wanted(template, names))
+            continue;
+        if (announce(what, refresh || !system_template_is_current(template)) &&
+            system_template_build(template, mirror, err) < 0)
+            return error_wrap(err, "cannot get %s", what);
+        if (installation_run_as_server(register_template, (void *)template, err) < 0)
+            return -1;
+    }
+    return 0;
 }
 
 static int get_firecracker(const Invocation *invocation, Choice *choice, bool refresh, Error *err)
@@ -78,15 +120,16 @@ static int setup(const Invocation *invocation, Error *err)
     AUTO_CHOICE Choice choice = {0};
     AUTO_FD int lock = -1;
     bool refresh = false;
-    Id image, key;
+    const char *mirror = option_text(invocation, &MIRROR_OPTION);
+    Id key;
 
-    if (choice_read_options(&choice, invocation, err) < 0 ||
+    if (check_names(&invocation->arguments, err) < 0 || choice_read_options(&choice, invocation, err) < 0 ||
         option_flag(invocation, &REFRESH_OPTION, &refresh, err) < 0 || installation_enter(invocation, true, err) < 0 ||
         (lock = installation_lock_scratch(err)) < 0 || (refresh && choice_forget(err) < 0))
         return -1;
-    if (make_parts(option_text(invocation, &MIRROR_OPTION), refresh, err) < 0 || base_template_image(&image, err) < 0 ||
-        installation_run_as_server(register_base, &image, err) < 0 || installation_api_key(&key, err) < 0 ||
-        get_firecracker(invocation, &choice, refresh, err) < 0 || choice_make(&choice, err) < 0)
+    if (make_parts(mirror, refresh, err) < 0 || make_templates(&invocation->arguments, mirror, refresh, err) < 0 ||
+        installation_api_key(&key, err) < 0 || get_firecracker(invocation, &choice, refresh, err) < 0 ||
+        choice_make(&choice, err) < 0)
         return -1;
     choice_announce(&choice);
     log_info("%s is set up", option_text(invocation, &DATA_DIR_OPTION));
@@ -95,8 +138,12 @@ static int setup(const Invocation *invocation, Error *err)
 
 const Command SETUP_COMMAND = {
     .name = "setup",
-    .summary = "Fetch the kernel and the VMMs, and make the base template",
-    .details = "It needs root and the network, and does only what is missing. Afterwards Berth runs offline.",
+    .arguments = "[TEMPLATE...]",
+    .summary = "Fetch the kernel and the VMMs, and make the system templates",
+    .details =
+        "It needs root and the network, and does only what is missing. Afterwards Berth runs offline.\n"
+        "The template \"base\" is always made. Name \"code-interpreter\" to add the one that E2B's run_code needs.",
+    .arguments_max = SIZE_MAX,
     .options = OPTIONS(&DATA_DIR_OPTION, &VMM_OPTION, &REQUIRE_KVM_OPTION, &FIRECRACKER_OPTION, &FIRECRACKER_URL_OPTION,
                        &FIRECRACKER_SHA256_OPTION, &MIRROR_OPTION, &REFRESH_OPTION),
     .run = setup,
