@@ -56,6 +56,7 @@ foreach name : [
   libraries += dependency(name, include_type: 'system')
 endforeach
 
+subdir('templates')
 subdir('src')
 
 berth = executable('berth', cli_sources, dependencies: berth_core, install: true)

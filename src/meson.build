@@ -140,13 +140,13 @@ host_sources = files(
   'policy/path.c',
   'policy/policy.c',
   'policy/target.c',
-  'runtime/base_template.c',
   'runtime/firecracker.c',
   'runtime/kernel.c',
   'runtime/part.c',
   'runtime/qemu.c',
   'runtime/runtime.c',
   'store/builds.c',
+  'runtime/system_template.c',
   'store/queries.c',
   'store/records.c',
   'store/schema.c',
@@ -160,9 +160,12 @@ host_sources = files(
 )
 
 # EMBED finds files here. The assembler does not report what it read, so this header changes whenever one of them does.
-embed_flags = ['-Wa,-I' + meson.project_source_root(), '-Wa,-I' + meson.current_build_dir() / 'guest']
+embed_flags = []
+foreach directory : [meson.project_source_root(), meson.project_build_root(), meson.current_build_dir() / 'guest']
+  embed_flags += '-Wa,-I' + directory
+endforeach
 embedded = custom_target(
-  input: [agent, files('../templates/base/customize.sh', '../templates/base/template.json', 'api/native/openapi.json')],
+  input: [agent, template_files, files('api/native/openapi.json')],
   output: 'embedded.h',
   command: ['sh', '-c', 'echo "/* $(cat "$@" | cksum) */"', 'sh', '@INPUT@'],
   capture: true,

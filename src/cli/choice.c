@@ -10,8 +10,8 @@
 #include "base/text.h"
 #include "cli/installation.h"
 #include "control/templates.h"
-#include "runtime/base_template.h"
 #include "runtime/runtime.h"
+#include "runtime/system_template.h"
 
 #define FILE_FINDINGS "vmm.json"
 
@@ -90,7 +90,7 @@ static json_t *findings_of(Choice *choice)
 static int run_guest(void *context, int monitor_fd, Error *err)
 {
     const Trial *trial = context;
-    AUTO(json_decref) json_t *recipe = base_template_recipe();
+    AUTO(json_decref) json_t *recipe = system_template_recipe(&BASE_SYSTEM_TEMPLATE);
     WarmUp warm_up = warm_up_of(json_object_get(recipe, "config"));
     AUTO(node_close)
     Node *node = node_open(
@@ -125,7 +125,7 @@ static int try_vmm(Choice *choice, const Vmm *vmm, bool has_fallback, Id *runtim
 
     if (vmm->uses_kvm && !file_exists(AT_FDCWD, "/dev/kvm"))
         return error_set(err, ERROR_PRECONDITION, "there is no /dev/kvm");
-    if (base_template_image(&trial.shape.image, err) < 0 ||
+    if (system_template_image(&BASE_SYSTEM_TEMPLATE, &trial.shape.image, err) < 0 ||
         runtime_prepare(vmm->full_name, vmm->name, vmm == &VMM_FIRECRACKER ? choice->firecracker : NULL, runtime,
                         &digest, err) < 0)
         return -1;

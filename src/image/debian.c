@@ -20,13 +20,16 @@ int debian_extract(const char *package, const char *mirror, const char *tree, Er
     return bootstrap(ARGV("--variant=extract", "--quiet"), package, mirror, tree, err);
 }
 
-int debian_install(const char *packages, const char *script, const char *mirror, const char *tree, Error *err)
+int debian_install(const char *packages, const char *files, const char *script, const char *mirror, const char *tree,
+                   Error *err)
 {
     AUTO_STRINGS Strings options = {0};
 
     STRINGS_ADD(&options, "--variant=apt", "--dpkgopt=path-exclude=/usr/share/man/*",
                 "--dpkgopt=path-exclude=/usr/share/locale/*", "--dpkgopt=path-exclude=/usr/share/doc/*",
                 "--dpkgopt=path-include=/usr/share/doc/*/copyright");
+    if (files)
+        strings_printf(&options, "--customize-hook=tar-in %s /", files);
     strings_printf(&options, "--customize-hook=chroot \"$1\" /bin/sh <%s", script);
     return bootstrap((const char *const *)options.items, packages, mirror, tree, err);
 }

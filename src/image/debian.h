@@ -6,5 +6,9 @@
 /* The files of a package and of all that it depends on. No script of theirs runs. `mirror` may be null. */
 int debian_extract(const char *package, const char *mirror, const char *tree, Error *err);
 
-/* A small system with apt and these comma-separated packages, in which the script at that path has then run. */
-int debian_install(const char *packages, const char *script, const char *mirror, const char *tree, Error *err);
+/*
+ * A small system with apt and these comma-separated packages. The tar archive at `files`, unless that is null, is
+ * unpacked in it, and then the script at that path runs there.
+ */
+int debian_install(const char *packages, const char *files, const char *script, const char *mirror, const char *tree,
+                   Error *err);

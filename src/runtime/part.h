@@ -12,7 +12,6 @@
 #define PART_KERNEL "kernel"
 #define PART_QEMU "qemu"
 #define PART_FIRECRACKER "firecracker"
-#define PART_BASE "base"
 
 #define SCRATCH_PART DIR_SCRATCH "/part"
 #define SCRATCH_TREE DIR_SCRATCH "/tree"

@@ -115,7 +115,7 @@ def test_a_second_setup_changes_nothing(setup, data):
     setup("--vmm", "qemu")
     before = identity_of(data)
     said = setup("--vmm", "qemu")
-    assert said.count("is in place") == 3 and "trying" not in said
+    assert said.count("is in place") >= 3 and "..." not in said and "trying" not in said
     assert identity_of(data) == before
 
 
