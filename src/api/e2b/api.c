@@ -125,6 +125,7 @@ void e2b_handle_port(Control *control, HttpExchange *exchange, const Id *sandbox
     strings_free(&request.query);
     json_decref(request.body);
     free(request.user);
+    connect_release(&request);
 }
 
 void e2b_handle(Control *control, HttpExchange *exchange)

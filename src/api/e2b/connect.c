@@ -7,10 +7,33 @@
 enum {
     PING_SECONDS_DEFAULT = 90,
     PING_SECONDS_MAX = 3600,
+    SMALL_MESSAGE_MAX = 2 * 1024 * 1024,
+    LARGE_MESSAGES_MAX = 8,             /* in memory at once */
     INPUT_SILENCE_MAX = 10 * 60 * 1000, /* of a client that streams; they send a keepalive every minute */
 };
 
 #define TIMEOUT_MAX 9999999999ULL /* the protocol allows ten digits */
+
+static atomic_int large_messages;
+
+/* For a request that has gathered this much of a message. */
+static int make_room(E2bRequest *request, size_t size, Error *err)
+{
+    if (size > CONNECT_MESSAGE_MAX)
+        return error_set(err, ERROR_TOO_LARGE, "the message is larger than %d bytes", CONNECT_MESSAGE_MAX);
+    if (size <= SMALL_MESSAGE_MAX || request->holds_large_message)
+        return 0;
+    request->holds_large_message = true;
+    return ++large_messages > LARGE_MESSAGES_MAX
+               ? error_set(err, ERROR_BUSY, "too many large messages at once: send input in smaller pieces")
+               : 0;
+}
+
+void connect_release(E2bRequest *request)
+{
+    large_messages -= request->holds_large_message;
+    request->holds_large_message = false;
+}
 
 int connect_receive(E2bRequest *request, EnvelopeReader *reader, json_t **message, Error *err)
 {
@@ -19,6 +42,9 @@ int connect_receive(E2bRequest *request, EnvelopeReader *reader, json_t **messag
     int found;
 
     while ((found = envelope_next(reader, &bytes, err)) == 0) {
+        if (make_room(request, reader->input.size - reader->taken, err) < 0)
+            return -1;
+
         int more = http_receive(request->exchange, &bytes, err);
 
         if (more > 0)
@@ -43,19 +69,30 @@ static int read_only_message(E2bRequest *request, Error *err)
     return first == 0 || second > 0 ? error_set(err, ERROR_INVALID, "this call takes exactly one message") : 0;
 }
 
+static int read_unary(E2bRequest *request, Error *err)
+{
+    AUTO_BUFFER Buffer text = {0};
+    Bytes piece;
+    int more;
+
+    while ((more = http_receive(request->exchange, &piece, err)) > 0) {
+        if (make_room(request, text.size + piece.size, err) < 0)
+            return -1;
+        buffer_append(&text, piece.data, piece.size);
+    }
+    return more == 0 && (request->body = http_parse_object(buffer_bytes(&text), err)) ? 0 : -1;
+}
+
 int connect_read_request(E2bRequest *request, Error *err)
 {
     E2bBody kind = request->route->body;
     const char *type = kind == E2B_UNARY ? "application/json" : STREAM_TYPE;
-    AUTO_BUFFER Buffer text = {0};
 
     if (!http_header_lists(request->exchange->head, "Content-Type", type))
         return error_set(err, ERROR_MEDIA_TYPE, "send this call as %s: Berth does not support binary protobuf", type);
-    if (kind != E2B_UNARY)
-        return kind == E2B_SERVER_STREAM ? read_only_message(request, err) : 0;
-    if (http_receive_all(request->exchange, CONNECT_MESSAGE_MAX, &text, err) < 0)
-        return -1;
-    return (request->body = http_parse_object(buffer_bytes(&text), err)) ? 0 : -1;
+    if (kind == E2B_UNARY)
+        return read_unary(request, err);
+    return kind == E2B_SERVER_STREAM ? read_only_message(request, err) : 0;
 }
 
 static int read_header_number(const E2bRequest *request, const char *name, uint64_t max, uint64_t *value, Error *err)

@@ -12,6 +12,8 @@ enum {
 int connect_read_request(E2bRequest *request, Error *err);
 /* Gives 1 and the client's next message, which the caller owns, or 0 after the last. */
 int connect_receive(E2bRequest *request, EnvelopeReader *reader, json_t **message, Error *err);
+/* For the end of any request. */
+void connect_release(E2bRequest *request);
 
 /* The clock of a response that streams. */
 typedef struct {

@@ -14,13 +14,9 @@ void envelope_reader_free(EnvelopeReader *reader)
 
 void envelope_feed(EnvelopeReader *reader, Bytes piece)
 {
-    Buffer *input = &reader->input;
-
-    if (reader->taken > 0)
-        memmove(input->data, input->data + reader->taken, input->size - reader->taken);
-    input->size -= reader->taken;
+    buffer_drop(&reader->input, reader->taken);
     reader->taken = 0;
-    buffer_append(input, piece.data, piece.size);
+    buffer_append(&reader->input, piece.data, piece.size);
 }
 
 int envelope_next(EnvelopeReader *reader, Bytes *message, Error *err)

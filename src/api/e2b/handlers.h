@@ -2,6 +2,7 @@
 #pragma once
 
 #include "api/e2b/request.h"
+#include "control/files.h"
 #include "control/sandboxes.h"
 
 /* sandboxes.c */
@@ -25,4 +26,19 @@ int e2b_delete_snapshot(E2bRequest *request, const char *reference, Error *err);
 /* Templates. */
 
 /* monitoring.c */
-E2bHandler e2b_get_health;
+E2bHandler e2b_get_health, e2b_get_metrics, e2b_get_logs;
+
+/* processes.c */
+E2bHandler e2b_start_process, e2b_connect_process, e2b_list_processes, e2b_send_input, e2b_stream_input,
+    e2b_close_input, e2b_signal_process, e2b_update_process;
+
+/* filesystem.c, watches.c, download.c and upload.c */
+E2bHandler e2b_stat_file, e2b_list_directory, e2b_make_directory, e2b_remove_file, e2b_move_file;
+E2bHandler e2b_watch_directory, e2b_create_watcher, e2b_poll_watcher, e2b_remove_watcher;
+E2bHandler e2b_download_file, e2b_upload_files;
+FileTarget e2b_file_target(const E2bRequest *request, const char *path);
+/* From the body's "path". */
+int e2b_read_target(const E2bRequest *request, FileTarget *target, Error *err);
+/* The name, the path, and the metadata if there is any. */
+json_t *e2b_file_json(const char *path, json_t *metadata);
+json_t *e2b_entry_json(const FileEntry *entry);

@@ -38,5 +38,14 @@ char *e2b_resolve_source(const Caller *caller, const char *reference, Error *err
         return text_duplicate(snapshot.id.text);
     if (text_equal(native, "mcp-gateway"))
         e2b_unsupported("the MCP gateway", err);
+    if (text_equal(native, "code-interpreter-v1") && err->kind == ERROR_NOT_FOUND)
+        error_set(err, ERROR_NOT_FOUND, "template \"%s\" not found (berth setup code-interpreter)", native);
     return NULL;
+}
+
+void e2b_add_variables(const SandboxRecord *record, json_t *env)
+{
+    json_set(env, "E2B_SANDBOX", json_text("true"));
+    json_set(env, "E2B_SANDBOX_ID", json_text(e2b_id(&record->id)));
+    json_set(env, "E2B_TEMPLATE_ID", e2b_template_id(record->template));
 }

@@ -14,3 +14,6 @@ json_t *e2b_template_id(const char *native);
 
 /* What to create a sandbox from: a template if there is one of that name, else a snapshot. The caller frees it. */
 char *e2b_resolve_source(const Caller *caller, const char *reference, Error *err);
+
+/* The environment variables by which a program knows that it is in an E2B sandbox, and in which. */
+void e2b_add_variables(const SandboxRecord *record, json_t *env);

@@ -61,6 +61,7 @@ struct E2bRequest {
     json_t *body;
     char *user; /* on the data plane; null is the sandbox's own */
     RequestKey key;
+    bool holds_large_message; /* see connect.c */
 };
 
 /* request.c. An E2B id is a native one without its prefix. */

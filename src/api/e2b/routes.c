@@ -2,6 +2,8 @@
 
 #define SANDBOX "/sandboxes/{sandbox}"
 #define VOLUMES "volumes"
+#define PROCESS "/process.Process/"
+#define FILESYSTEM "/filesystem.Filesystem/"
 
 /* The first row that fits is the one. The variant of a create or a connect is its timeout where none is given. */
 const E2bRoute E2B_ROUTES[] = {
@@ -20,6 +22,8 @@ const E2bRoute E2B_ROUTES[] = {
     {"POST", SANDBOX "/refreshes", .handler = e2b_refresh_sandbox},
     {"PUT", SANDBOX "/paused-retention", .handler = e2b_set_retention},
     {"POST", SANDBOX "/fork", .handler = e2b_fork_sandbox},
+    {"GET", SANDBOX "/metrics", .handler = e2b_get_metrics},
+    {"GET", SANDBOX "/logs", .handler = e2b_get_logs},
     {"POST", SANDBOX "/snapshots", .handler = e2b_create_snapshot},
     {"GET", "/snapshots", .handler = e2b_list_snapshots},
 
@@ -34,6 +38,27 @@ const E2bRoute E2B_ROUTES[] = {
 
     /* The data plane. */
     {"GET", "/health", e2b_get_health, .access = E2B_TOKEN},
+    {"GET", "/files", e2b_download_file, .access = E2B_TOKEN_OR_SIGNATURE},
+    {"POST", "/files", e2b_upload_files, E2B_TOKEN_OR_SIGNATURE, .body = E2B_RAW},
+
+    {"POST", PROCESS "Start", e2b_start_process, E2B_TOKEN, .body = E2B_SERVER_STREAM},
+    {"POST", PROCESS "Connect", e2b_connect_process, E2B_TOKEN, .body = E2B_SERVER_STREAM},
+    {"POST", PROCESS "List", e2b_list_processes, E2B_TOKEN, .body = E2B_UNARY},
+    {"POST", PROCESS "SendInput", e2b_send_input, E2B_TOKEN, .body = E2B_UNARY},
+    {"POST", PROCESS "StreamInput", e2b_stream_input, E2B_TOKEN, .body = E2B_CLIENT_STREAM},
+    {"POST", PROCESS "CloseStdin", e2b_close_input, E2B_TOKEN, .body = E2B_UNARY},
+    {"POST", PROCESS "SendSignal", e2b_signal_process, E2B_TOKEN, .body = E2B_UNARY},
+    {"POST", PROCESS "Update", e2b_update_process, E2B_TOKEN, .body = E2B_UNARY},
+
+    {"POST", FILESYSTEM "Stat", e2b_stat_file, E2B_TOKEN, .body = E2B_UNARY},
+    {"POST", FILESYSTEM "ListDir", e2b_list_directory, E2B_TOKEN, .body = E2B_UNARY},
+    {"POST", FILESYSTEM "MakeDir", e2b_make_directory, E2B_TOKEN, .body = E2B_UNARY},
+    {"POST", FILESYSTEM "Remove", e2b_remove_file, E2B_TOKEN, .body = E2B_UNARY},
+    {"POST", FILESYSTEM "Move", e2b_move_file, E2B_TOKEN, .body = E2B_UNARY},
+    {"POST", FILESYSTEM "WatchDir", e2b_watch_directory, E2B_TOKEN, .body = E2B_SERVER_STREAM},
+    {"POST", FILESYSTEM "CreateWatcher", e2b_create_watcher, E2B_TOKEN, .body = E2B_UNARY},
+    {"POST", FILESYSTEM "GetWatcherEvents", e2b_poll_watcher, E2B_TOKEN, .body = E2B_UNARY},
+    {"POST", FILESYSTEM "RemoveWatcher", e2b_remove_watcher, E2B_TOKEN, .body = E2B_UNARY},
 };
 
 const size_t E2B_ROUTE_COUNT = ARRAY_LEN(E2B_ROUTES);
