@@ -33,6 +33,13 @@ void buffer_append_text(Buffer *buffer, const char *text)
     buffer_append(buffer, text, strlen(text));
 }
 
+void buffer_drop(Buffer *buffer, size_t size)
+{
+    if (size > 0)
+        memmove(buffer->data, buffer->data + size, buffer->size - size);
+    buffer->size -= size;
+}
+
 static char *format_arguments(const char *format, va_list arguments)
 {
     char *text;

@@ -30,6 +30,8 @@ void *buffer_reserve(Buffer *buffer, size_t size);
 void buffer_append(Buffer *buffer, const void *data, size_t size);
 void buffer_append_text(Buffer *buffer, const char *text);
 PRINTF(2) void buffer_printf(Buffer *buffer, const char *format, ...);
+/* Removes that many bytes from the start. */
+void buffer_drop(Buffer *buffer, size_t size);
 /* The contents as a C string, valid until the next change. */
 char *buffer_text(Buffer *buffer);
 

@@ -20,7 +20,7 @@ struct Attachment {
     Sandbox *sandbox;
     SessionRecord session;
     Listener listener;
-    bool is_counted, holds_input;
+    bool is_counted, holds_input, is_direct;
     uint64_t revocations;
 
     Call output;
@@ -38,6 +38,18 @@ struct Attachment {
     uint64_t input_offset;
     Error refusal;
 };
+
+uint64_t attachment_cursor(int64_t epoch, uint64_t offset)
+{
+    return ((uint64_t)epoch & EPOCH_MASK) << OFFSET_BITS | (offset & OFFSET_MAX);
+}
+
+static int advance_session(const Attachment *attachment, SessionState state, Error *err)
+{
+    Database *store = attachment->sandbox->control->store;
+
+    return attachment->is_direct ? 0 : store_advance_session(store, attachment->session.id.text, state, err);
+}
 
 static bool is_watch(const Attachment *attachment)
 {
@@ -67,6 +79,8 @@ static void put_command(Frame *frame, const json_t *spec, const Visit *visit, bo
     put_env(frame, json_object_get(spec, "env"));
     frame_put_text(frame, FIELD_CWD, json_get_text(spec, "cwd"));
     frame_put_text(frame, FIELD_USER, visit_user(visit, json_get_text(spec, "user")));
+    frame_put_text(frame, FIELD_TAG, json_get_text(spec, "tag"));
+    frame_put_text(frame, FIELD_NOTE, json_get_text(spec, "note"));
     frame_put_number(frame, FIELD_TIMEOUT, (uint64_t)json_get_number(spec, "timeout"));
     frame_put_number(frame, FIELD_STDIN, has_writer && json_is_true(json_object_get(spec, "stdin")));
     if (json_get_number(spec, "columns")) {
@@ -92,7 +106,7 @@ static void build_request(Attachment *attachment, const Visit *visit)
     frame_put_text(frame, FIELD_READER, session->id.text);
     frame_put_number(frame, FIELD_OFFSET, attachment->offset);
     if (session->state == SESSION_PENDING)
-        put_command(frame, session->spec, visit, attachment->holds_input);
+        put_command(frame, session->spec, visit, attachment->holds_input || attachment->is_direct);
 }
 
 static void rewind_output(Attachment *attachment)
@@ -171,7 +185,8 @@ Attachment *attachment_open(Control *control, const SessionRecord *session, cons
 {
     AUTO_VISIT Visit visit = {0};
 
-    if (!options->writes && session->state == SESSION_PENDING && json_get_number(session->spec, "columns")) {
+    if (!options->writes && !options->is_direct && session->state == SESSION_PENDING &&
+        json_get_number(session->spec, "columns")) {
         error_field(err, ERROR_INVALID, "pty", "only a WebSocket can start a command on a terminal");
         return NULL;
     }
@@ -182,6 +197,7 @@ Attachment *attachment_open(Control *control, const SessionRecord *session, cons
     AUTO(attachment_close) Attachment *attachment = allocate(sizeof *attachment);
 
     *attachment = (Attachment){.sandbox = sandbox_ref(visit.sandbox),
+                               .is_direct = options->is_direct,
                                .output = CALL_NONE,
                                .input = CALL_NONE,
                                .epoch = options->cursor >> OFFSET_BITS,
@@ -189,8 +205,7 @@ Attachment *attachment_open(Control *control, const SessionRecord *session, cons
     record_copy(&SESSIONS, session, &attachment->session);
     if (listener_open(&attachment->listener, &visit.sandbox->changed, err) < 0 ||
         take_place(attachment, options->writes && !is_watch(attachment), err) < 0 ||
-        connect_output(attachment, &visit, err) < 0 ||
-        store_advance_session(control->store, session->id.text, SESSION_OPEN, err) < 0)
+        connect_output(attachment, &visit, err) < 0 || advance_session(attachment, SESSION_OPEN, err) < 0)
         return NULL;
     attachment->session.state = SESSION_OPEN;
     attachment->process = (ProcessInfo){.id = session->process, .pid = agent_number(&attachment->frame, FIELD_PID)};
@@ -302,7 +317,7 @@ static int read_output(Attachment *attachment, Event *event, Error *err)
         attachment->process.id = attachment->session.process;
         event->type = EVENT_EXITED;
         /* This only lets the record be forgotten sooner. */
-        store_advance_session(attachment->sandbox->control->store, attachment->session.id.text, SESSION_CLOSED, err);
+        advance_session(attachment, SESSION_CLOSED, err);
     } else {
         return agent_garbage("output out of turn", err);
     }
@@ -434,7 +449,7 @@ int attachment_next(Attachment *attachment, struct pollfd *client, Wait wait, Ev
         if (step(attachment, client, wait, event, err) < 0)
             return -1;
     } while (event->type == EVENT_NONE && !client->revents && !wait_is_over(wait));
-    event->cursor = attachment->epoch << OFFSET_BITS | attachment->offset;
+    event->cursor = attachment_cursor((int64_t)attachment->epoch, attachment->offset);
     event->process = &attachment->process;
     event->input_offset = (int64_t)attachment->input_offset;
     event->was_truncated = attachment->was_truncated;

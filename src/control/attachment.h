@@ -41,7 +41,10 @@ typedef struct {
 typedef struct {
     uint64_t cursor; /* 0 is the start */
     bool writes;     /* may send input; a process has one such attachment at a time */
+    bool is_direct;  /* the session is not in the records, and input comes by itself (commands.h) */
 } AttachOptions;
+
+uint64_t attachment_cursor(int64_t epoch, uint64_t offset);
 
 /* Starts the session's command if this is its first. */
 Attachment *attachment_open(Control *control, const SessionRecord *session, const AttachOptions *options, Error *err);

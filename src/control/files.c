@@ -35,13 +35,23 @@ static Transfer *request_new(FrameType type)
     return request;
 }
 
-static int request_send(Transfer *request, const FileTarget *target, const RequestKey *key, Error *err)
+int file_target_visit(const FileTarget *target, Visit *visit, Frame *request, Error *err)
 {
     if (check_path(target->path, "path", err) < 0 || check_user(target->user, err) < 0 ||
-        visit_open(target->caller, target->sandbox, FOR_ACCESS, &request->visit, err) < 0)
+        visit_open(target->caller, target->sandbox, FOR_ACCESS, visit, err) < 0)
         return -1;
-    frame_put_text(&request->frame, FIELD_PATH, target->path);
-    frame_put_text(&request->frame, FIELD_USER, visit_user(&request->visit, target->user));
+    frame_put_text(request, FIELD_PATH,
+                   target->path || !target->is_privileged ? target->path : json_get_text(visit->config, "workdir"));
+    frame_put_text(request, FIELD_USER, visit_user(visit, target->user));
+    frame_put_number(request, FIELD_PRIVILEGED, target->is_privileged);
+    return 0;
+}
+
+static int request_send(Transfer *request, const FileTarget *target, const RequestKey *key, Error *err)
+{
+    if (file_target_visit(target, &request->visit, &request->frame, err) < 0)
+        return -1;
+    frame_put_number(&request->frame, FIELD_DETAILS, target->is_privileged);
     if (key && id_is_set(&key->key)) {
         frame_put_text(&request->frame, FIELD_KEY, key->key.text);
         frame_put_text(&request->frame, FIELD_FINGERPRINT, key->hash.text);
@@ -67,9 +77,9 @@ static int request_run(Transfer *request, const FileTarget *target, const Reques
     return request_send(request, target, key, err) < 0 ? -1 : request_expect_ok(request, err);
 }
 
-static int deliver_entry(const Frame *frame, EachEntry *each, void *context, Error *err)
+bool file_entry_read(const Frame *frame, FileEntry *entry)
 {
-    FileEntry entry = {
+    *entry = (FileEntry){
         .path = frame_text(frame, FIELD_PATH),
         .link_target = frame_text(frame, FIELD_TARGET),
         .mode = agent_number(frame, FIELD_MODE),
@@ -78,9 +88,34 @@ static int deliver_entry(const Frame *frame, EachEntry *each, void *context, Err
         .uid = agent_number(frame, FIELD_UID),
         .gid = agent_number(frame, FIELD_GID),
         .links = agent_number(frame, FIELD_LINKS),
+        .owner = frame_text(frame, FIELD_OWNER),
+        .group = frame_text(frame, FIELD_GROUP),
+        .real_path = frame_text(frame, FIELD_REAL_PATH),
+        .real_mode = agent_number(frame, FIELD_REAL_MODE),
+        .frame = frame,
     };
+    return entry->path && entry->path[0] == '/';
+}
 
-    if (!entry.path || entry.path[0] != '/')
+json_t *file_entry_metadata(const FileEntry *entry)
+{
+    json_t *metadata = json_object();
+    const char *pair;
+
+    for (size_t position = 0; (pair = frame_next_text(entry->frame, FIELD_METADATA, &position));) {
+        const char *equals = strchr(pair, '=');
+
+        if (equals)
+            json_object_setn_new(metadata, pair, (size_t)(equals - pair), json_text(equals + 1));
+    }
+    return metadata;
+}
+
+static int deliver_entry(const Frame *frame, EachEntry *each, void *context, Error *err)
+{
+    FileEntry entry;
+
+    if (!file_entry_read(frame, &entry))
         return agent_garbage("a file with no path", err);
     each(context, &entry);
     return 0;
@@ -167,7 +202,14 @@ int download_next(Transfer *transfer, Bytes *piece, Error *err)
 Transfer *upload_open(const FileTarget *target, const UploadOptions *options, Error *err)
 {
     AUTO(transfer_close) Transfer *transfer = request_new(REQUEST_WRITE);
+    const json_t *value;
+    const char *name;
 
+    json_object_foreach ((json_t *)options->metadata, name, value) {
+        AUTO(free) char *pair = text_printf("%s=%s", name, json_string_value(value));
+
+        frame_put_text(&transfer->frame, FIELD_METADATA, pair);
+    }
     frame_put_number(&transfer->frame, FIELD_APPEND, options->append);
     frame_put_number(&transfer->frame, FIELD_PARENTS, options->parents);
     if (options->mode >= 0)
@@ -206,6 +248,11 @@ int upload_finish(Transfer *transfer, int64_t *size, Error *err)
         return -1;
     *size = agent_number(&transfer->frame, FIELD_SIZE);
     return 0;
+}
+
+const char *upload_path(const Transfer *transfer)
+{
+    return frame_text(&transfer->frame, FIELD_PATH);
 }
 
 static int put_patterns(Frame *frame, Field field, const json_t *list, const char *name, Error *err)

@@ -5,19 +5,31 @@
 #pragma once
 
 #include "control/control.h"
-#include "wire/protocol.h"
+#include "wire/frame.h"
 
-/* A relative path starts at the user's home. A null user is the sandbox's own. */
+/* A relative path starts at the user's home. A null user is the sandbox's own, and a privileged target with no path
+ * means the working directory. */
 typedef struct {
     const Caller *caller;
     const char *sandbox, *path, *user;
+    bool is_privileged; /* the user owns what is made or written, but nothing is refused that root may do */
 } FileTarget;
 
 typedef struct {
     const char *path, *link_target;
     int64_t mode; /* with the type */
     int64_t size, modified_at, uid, gid, links;
+
+    /* Only for a privileged target. The real path and mode are those at the end of a link, if it leads anywhere. */
+    const char *owner, *group, *real_path;
+    int64_t real_mode;
+    const Frame *frame;
 } FileEntry;
+
+/* False if the frame holds none. */
+bool file_entry_read(const Frame *frame, FileEntry *entry);
+/* An object of strings, which the caller owns. */
+json_t *file_entry_metadata(const FileEntry *entry);
 
 typedef void EachEntry(void *context, const FileEntry *entry);
 
@@ -42,12 +54,15 @@ typedef struct {
     bool append, parents;
     int64_t mode; /* or -1 */
     const RequestKey *key;
+    const json_t *metadata; /* texts. A privileged upload makes them all that the file has */
 } UploadOptions;
 
 /* An upload that is closed unfinished leaves the file as it was, unless that had to be written in place. */
 Transfer *upload_open(const FileTarget *target, const UploadOptions *options, Error *err);
 int upload_write(Transfer *transfer, Bytes piece, Error *err);
 int upload_finish(Transfer *transfer, int64_t *size, Error *err);
+/* After that, the absolute path that was written, or null. */
+const char *upload_path(const Transfer *transfer);
 
 /* The arrays hold strings, and may be null. */
 typedef struct {

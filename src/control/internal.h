@@ -14,6 +14,7 @@
 
 #include "base/thread.h"
 #include "control/control.h"
+#include "control/files.h"
 #include "control/idle.h"
 
 enum {
@@ -228,6 +229,9 @@ void visit_close(Visit *visit);
 int sandbox_check_usable(Sandbox *sandbox, Purpose purpose, Error *err);
 /* The user that was asked for, else the sandbox's. */
 const char *visit_user(const Visit *visit, const char *user);
+
+/* files.c. Checks the target, visits its sandbox, and adds it to the request. */
+int file_target_visit(const FileTarget *target, Visit *visit, Frame *request, Error *err);
 
 /* limits.c. These name the field in their errors. */
 int check_env(const json_t *env, bool names_are_strict, Error *err);

@@ -15,6 +15,8 @@ void process_info_free(ProcessInfo *info)
     strings_free(&info->argv);
     free(info->cwd);
     free(info->user);
+    free(info->tag);
+    free(info->note);
     *info = (ProcessInfo){0};
 }
 
@@ -31,6 +33,9 @@ int process_info_read(const Frame *frame, ProcessInfo *info, Error *err)
         .pid = agent_number(frame, FIELD_PID),
         .cwd = text_duplicate(frame_text(frame, FIELD_CWD)),
         .user = text_duplicate(frame_text(frame, FIELD_USER)),
+        .tag = text_duplicate(frame_text(frame, FIELD_TAG)),
+        .note = text_duplicate(frame_text(frame, FIELD_NOTE)),
+        .has_terminal = frame_number(frame, FIELD_COLUMNS),
         .ending = (Ending)ending,
         .exit_code = agent_number(frame, FIELD_EXIT_CODE),
         .signal = agent_number(frame, FIELD_SIGNAL),

@@ -9,6 +9,8 @@ typedef struct {
     int64_t pid;
     Strings argv;
     char *cwd, *user;
+    char *tag, *note; /* see commands.h */
+    bool has_terminal;
     Ending ending; /* ENDING_NONE while it runs */
     int64_t exit_code, signal, ended_at;
 } ProcessInfo;

@@ -87,6 +87,13 @@ static int check_plain(const char *text, const char *field, Error *err)
     return 0;
 }
 
+json_t *command_spec_json(const CommandSpec *spec)
+{
+    return json_pack("{sO* sO* ss* ss* sI sb sI sI}", "argv", spec->argv, "env", spec->env, "cwd", spec->cwd, "user",
+                     spec->user, "timeout", (json_int_t)spec->timeout, "stdin", spec->has_stdin, "columns",
+                     (json_int_t)spec->columns, "rows", (json_int_t)spec->rows);
+}
+
 int session_for_command(const Caller *caller, const char *sandbox, SessionKind kind, const CommandSpec *spec,
                         const RequestKey *key, SessionRecord *session, Error *err)
 {
@@ -94,11 +101,7 @@ int session_for_command(const Caller *caller, const char *sandbox, SessionKind k
         check_path(spec->cwd, "cwd", err) < 0 || check_plain(spec->cwd, "cwd", err) < 0 ||
         check_user(spec->user, err) < 0)
         return -1;
-    return create(caller, sandbox, kind, NULL,
-                  json_pack("{sO* sO* ss* ss* sI sb sI sI}", "argv", spec->argv, "env", spec->env, "cwd", spec->cwd,
-                            "user", spec->user, "timeout", (json_int_t)spec->timeout, "stdin", spec->has_stdin,
-                            "columns", (json_int_t)spec->columns, "rows", (json_int_t)spec->rows),
-                  key, session, err);
+    return create(caller, sandbox, kind, NULL, command_spec_json(spec), key, session, err);
 }
 
 int session_for_watch(const Caller *caller, const char *sandbox, const WatchSpec *spec, const RequestKey *key,

@@ -15,6 +15,9 @@ typedef struct {
     int64_t columns, rows; /* of its terminal, if it is to have one */
 } CommandSpec;
 
+/* As a session holds it. */
+json_t *command_spec_json(const CommandSpec *spec);
+
 typedef struct {
     const char *path, *user;
     bool recursive;

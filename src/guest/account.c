@@ -1,6 +1,7 @@
 #include "guest/account.h"
 
 #include <grp.h>
+#include <linux/capability.h>
 #include <pwd.h>
 #include <sys/fsuid.h>
 #include <sys/syscall.h>
@@ -24,8 +25,11 @@ static int find_user(const char *user, Account *account, Error *err)
         getpwuid_r((uid_t)uid, &entry, strings, sizeof strings, &found);
     else
         getpwnam_r(user, &entry, strings, sizeof strings, &found);
-    if (!found && !is_number)
-        return error_set(err, ERROR_INVALID, "the sandbox has no user \"%s\"", user);
+    if (!found && !is_number) {
+        error_set(err, ERROR_INVALID, "the sandbox has no user \"%s\"", user);
+        err->errnum = WIRE_NO_USER;
+        return -1;
+    }
 
     /* Images run as numbers that have no entry, and some have no /etc/passwd at all. */
     *account = (Account){.uid = found ? entry.pw_uid : (uid_t)uid, .gid = found ? entry.pw_gid : (gid_t)uid};
@@ -89,6 +93,19 @@ char *account_resolve(const Account *account, const char *path)
     return buffer_text(&clean);
 }
 
+/* A thread loses these when it becomes another user of files. */
+static int regain_capabilities(Error *err)
+{
+    struct __user_cap_header_struct header = {_LINUX_CAPABILITY_VERSION_3, 0};
+    struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3];
+
+    if (syscall(SYS_capget, &header, sets) < 0)
+        return error_system(err, "read the capabilities");
+    FOR_EACH (set, sets)
+        set->effective = set->permitted;
+    return syscall(SYS_capset, &header, sets) < 0 ? error_system(err, "keep root's rights") : 0;
+}
+
 char *account_enter(const Request *request, Account *account, Error *err)
 {
     const char *path = frame_text(&request->frame, FIELD_PATH);
@@ -102,5 +119,7 @@ char *account_enter(const Request *request, Account *account, Error *err)
     }
     setfsgid(account->gid);
     setfsuid(account->uid);
+    if (frame_number(&request->frame, FIELD_PRIVILEGED) && regain_capabilities(err) < 0)
+        return NULL;
     return account_resolve(account, path ? path : "~");
 }

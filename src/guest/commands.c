@@ -48,9 +48,12 @@ int handle_input(Request *request, Error *err)
 {
     AUTO(process_unref) Process *process = find(request, err);
     const Frame *frame = &request->frame;
+    Bytes data = frame_bytes(frame, FIELD_DATA);
+    Wait wait = request_wait(request);
 
-    if (!process || process_write_input(process, frame_number(frame, FIELD_OFFSET), frame_bytes(frame, FIELD_DATA),
-                                        request_wait(request), err) < 0)
+    if (!process || (frame_number(frame, FIELD_APPEND)
+                         ? process_append_input(process, data, wait, err)
+                         : process_write_input(process, frame_number(frame, FIELD_OFFSET), data, wait, err)) < 0)
         return -1;
     if (frame_number(frame, FIELD_CLOSE))
         process_close_input(process);
@@ -78,6 +81,19 @@ int handle_process(Request *request, Error *err)
     if (!process)
         return -1;
     process_describe(process, &request->reply);
+    return 0;
+}
+
+int handle_process_find(Request *request, Error *err)
+{
+    const Frame *frame = &request->frame;
+    AUTO(process_unref)
+    Process *process = process_select((pid_t)frame_number(frame, FIELD_PID), frame_text(frame, FIELD_TAG), err);
+
+    if (!process)
+        return -1;
+    process_describe(process, &request->reply);
+    frame_put_number(&request->reply, FIELD_OFFSET, output_seen(process_output(process)));
     return 0;
 }
 

@@ -9,6 +9,7 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "guest/account.h"
+#include "guest/details.h"
 #include "guest/once.h"
 
 typedef struct {
@@ -57,6 +58,13 @@ void entry_describe(const char *path, const struct stat *status, Frame *frame)
     }
 }
 
+static void describe_as_asked(const Request *request, const char *path, const struct stat *status, Frame *frame)
+{
+    entry_describe(path, status, frame);
+    if (frame_number(&request->frame, FIELD_DETAILS))
+        details_describe(path, status, frame);
+}
+
 int handle_stat(Request *request, Error *err)
 {
     Account account;
@@ -67,7 +75,7 @@ int handle_stat(Request *request, Error *err)
         return -1;
     if (lstat(path, &status) < 0)
         return error_system(err, "stat %s", path);
-    entry_describe(path, &status, &request->reply);
+    describe_as_asked(request, path, &status, &request->reply);
     return 0;
 }
 
@@ -87,7 +95,7 @@ static int list_directory(Listing *listing, const char *directory, uint64_t dept
         if (listing->count++ == listing->limit)
             return error_errnum(err, EOVERFLOW, "more than %" PRIu64 " entries to list", listing->limit);
         frame_reset(&listing->item, FRAME_ITEM);
-        entry_describe(path, &status, &listing->item);
+        describe_as_asked(listing->request, path, &status, &listing->item);
         if (request_send(listing->request, &listing->item, err) < 0 ||
             (depth > 1 && S_ISDIR(status.st_mode) && list_directory(listing, path, depth - 1, false, err) < 0))
             return -1;

@@ -16,6 +16,7 @@
 #include "guest/network.h"
 #include "guest/output.h"
 #include "guest/processes.h"
+#include "guest/samples.h"
 #include "guest/server.h"
 #include "guest/workload.h"
 #include "wire/hardware.h"
@@ -28,7 +29,7 @@ static int run(Error *err)
         greeting_prepare(err) < 0)
         return -1;
     output_store_in(boot_disks()->private);
-    return server_start(listener, err) < 0 ? -1 : processes_supervise(err);
+    return samples_start(err) < 0 || server_start(listener, err) < 0 ? -1 : processes_supervise(err);
 }
 
 int main(void)

@@ -53,7 +53,7 @@ struct Output {
     pthread_mutex_t lock; /* is held over this log's own file, which delays no other command */
     Notifier appended, consumed;
     Segment *oldest, *newest;
-    uint64_t end, next_sequence;
+    uint64_t end, seen, next_sequence;
     size_t open_record; /* where in the newest segment the last record is, plus 1, while no reader has seen it */
     Reader *readers;
     int file;
@@ -332,6 +332,13 @@ void output_discard(Output *output)
         drop_oldest(output);
 }
 
+uint64_t output_seen(Output *output)
+{
+    LOCK(&output->lock);
+
+    return output->seen;
+}
+
 Reader *reader_open(Output *output, const char *name, uint64_t offset, Error *err)
 {
     LOCK(&output->lock);
@@ -405,6 +412,7 @@ static int read_segment(Reader *reader, Buffer *frames, Error *err)
     encode_records(reader, segment, loaded ? (Bytes){loaded, segment->file_size} : buffer_bytes(&segment->records),
                    frames);
     reader->offset = segment->end;
+    output->seen = MAX(output->seen, reader->offset);
     if (segment == output->newest)
         output->open_record = 0;
     return 0;

@@ -42,6 +42,9 @@ void output_close(Output *output);
 /* Drops all that no reader is waited for, from a closed log. */
 void output_discard(Output *output);
 
+/* The offset up to which some reader has read. */
+uint64_t output_seen(Output *output);
+
 Reader *reader_open(Output *output, const char *name, uint64_t offset, Error *err);
 void reader_close(Reader *reader);
 DEFINE_AUTO(Reader, reader_close)

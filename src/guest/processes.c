@@ -36,6 +36,7 @@ struct Process {
     Output *output;
     Streams streams;
     uint64_t input_offset;
+    pthread_mutex_t append_lock;
     bool is_in_line; /* the input so far does not end in a line break */
     int64_t deadline;
 
@@ -90,6 +91,20 @@ Process *process_find(const char *id, Error *err)
     if (!process)
         error_errnum(err, WIRE_NO_PROCESS, "%s", id ? id : "");
     return process;
+}
+
+Process *process_select(pid_t pid, const char *tag, Error *err)
+{
+    LOCK(&table.lock);
+
+    for (Process *process = table.newest; process; process = process->older) {
+        if (tag ? text_equal(frame_text(&process->description, FIELD_TAG), tag) : process->pid == pid) {
+            process->references++;
+            return process;
+        }
+    }
+    error_errnum(err, WIRE_NO_PROCESS, "find the command");
+    return NULL;
 }
 
 /* Removes the oldest record that nothing needs. */
@@ -235,12 +250,16 @@ static Process *process_new(const Launch *launch, const Frame *request)
 
     *process = (Process){.id = id_of(frame_text(request, FIELD_PROCESS)),
                          .output = output_create(reader ? reader : ""),
+                         .append_lock = PTHREAD_MUTEX_INITIALIZER,
                          .deadline = timeout ? clock_monotonic() + (int64_t)timeout : NO_DEADLINE,
                          .reaped_fd = eventfd(0, EFD_CLOEXEC),
                          .has_group = true};
     frame_put_text(&process->description, FIELD_PROCESS, process->id.text);
     frame_put_text(&process->description, FIELD_CWD, launch->cwd);
     frame_put_text(&process->description, FIELD_USER, launch->account.name);
+    frame_put_text(&process->description, FIELD_TAG, frame_text(request, FIELD_TAG));
+    frame_put_text(&process->description, FIELD_NOTE, frame_text(request, FIELD_NOTE));
+    frame_put_number(&process->description, FIELD_COLUMNS, frame_number(request, FIELD_COLUMNS));
     for (size_t i = 0; i < launch->argv.count; i++)
         frame_put_text(&process->description, FIELD_ARGUMENT, launch->argv.items[i]);
     return process;
@@ -391,6 +410,13 @@ int process_write_input(Process *process, uint64_t offset, Bytes bytes, Wait wai
         if (wait_fd(full, POLLOUT, wait_at_most(wait, INPUT_RECHECK), err) < 0 && err->kind != ERROR_TIMEOUT)
             return -1;
     }
+}
+
+int process_append_input(Process *process, Bytes bytes, Wait wait, Error *err)
+{
+    LOCK(&process->append_lock);
+
+    return process_write_input(process, process_input_offset(process), bytes, wait, err);
 }
 
 void process_close_input(Process *process)

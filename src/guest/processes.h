@@ -19,6 +19,8 @@ int processes_supervise(Error *err);
 /* Starts the command of a REQUEST_RUN, or finds it if that was done before. */
 Process *process_start(const Frame *request, Error *err);
 Process *process_find(const char *id, Error *err);
+/* The newest with that tag, or if it is null with that pid. */
+Process *process_select(pid_t pid, const char *tag, Error *err);
 void process_unref(Process *process);
 DEFINE_AUTO(Process, process_unref)
 
@@ -34,4 +36,6 @@ int process_resize(Process *process, const Frame *request, Error *err);
 uint64_t process_input_offset(Process *process);
 /* Writes what is new of the bytes that belong at `offset`. Input that nobody can read any more is dropped. */
 int process_write_input(Process *process, uint64_t offset, Bytes bytes, Wait wait, Error *err);
+/* After all input so far. Those who append take turns. */
+int process_append_input(Process *process, Bytes bytes, Wait wait, Error *err);
 void process_close_input(Process *process);

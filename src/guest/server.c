@@ -9,6 +9,8 @@
 #include "guest/diff.h"
 #include "guest/files.h"
 #include "guest/greeting.h"
+#include "guest/samples.h"
+#include "guest/standing.h"
 #include "guest/tracking.h"
 #include "guest/transfer.h"
 #include "guest/watch.h"
@@ -22,17 +24,32 @@ enum {
 };
 
 static Handler *const HANDLERS[] = {
-    [REQUEST_GREET] = handle_greet,     [REQUEST_FREEZE] = handle_freeze,
-    [REQUEST_STATS] = handle_stats,     [REQUEST_RUN] = handle_attach,
-    [REQUEST_ATTACH] = handle_attach,   [REQUEST_INPUT] = handle_input,
-    [REQUEST_RESIZE] = handle_resize,   [REQUEST_SIGNAL] = handle_signal,
-    [REQUEST_PROCESS] = handle_process, [REQUEST_PROCESS_LIST] = handle_process_list,
-    [REQUEST_STAT] = handle_stat,       [REQUEST_LIST] = handle_list,
-    [REQUEST_READ] = handle_read,       [REQUEST_WRITE] = handle_write,
-    [REQUEST_MKDIR] = handle_mkdir,     [REQUEST_REMOVE] = handle_remove,
-    [REQUEST_RENAME] = handle_rename,   [REQUEST_WATCH] = handle_watch,
-    [REQUEST_TRACK] = handle_track,     [REQUEST_CHANGED] = handle_changed,
+    [REQUEST_GREET] = handle_greet,
+    [REQUEST_FREEZE] = handle_freeze,
+    [REQUEST_STATS] = handle_stats,
+    [REQUEST_RUN] = handle_attach,
+    [REQUEST_ATTACH] = handle_attach,
+    [REQUEST_INPUT] = handle_input,
+    [REQUEST_RESIZE] = handle_resize,
+    [REQUEST_SIGNAL] = handle_signal,
+    [REQUEST_PROCESS] = handle_process,
+    [REQUEST_PROCESS_LIST] = handle_process_list,
+    [REQUEST_STAT] = handle_stat,
+    [REQUEST_LIST] = handle_list,
+    [REQUEST_READ] = handle_read,
+    [REQUEST_WRITE] = handle_write,
+    [REQUEST_MKDIR] = handle_mkdir,
+    [REQUEST_REMOVE] = handle_remove,
+    [REQUEST_RENAME] = handle_rename,
+    [REQUEST_WATCH] = handle_watch,
+    [REQUEST_TRACK] = handle_track,
+    [REQUEST_CHANGED] = handle_changed,
     [REQUEST_DIFF] = handle_diff,
+    [REQUEST_WATCH_OPEN] = handle_watch_open,
+    [REQUEST_WATCH_READ] = handle_watch_read,
+    [REQUEST_WATCH_CLOSE] = handle_watch_close,
+    [REQUEST_SAMPLES] = handle_samples,
+    [REQUEST_PROCESS_FIND] = handle_process_find,
 };
 
 static struct {

@@ -177,7 +177,8 @@ static int start_tracking(const Frame *request, Error *err)
     if (roots.count == 0)
         strings_add(&roots, "~");
 
-    AUTO(watcher_free) Watcher *watcher = watcher_create((WatchOptions){note_change, is_excluded, NULL, true}, err);
+    AUTO(watcher_free)
+    Watcher *watcher = watcher_create((WatchOptions){note_change, is_excluded, NULL, true, false}, err);
 
     if (!watcher)
         return -1;

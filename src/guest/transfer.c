@@ -10,6 +10,7 @@
 #include "base/id.h"
 #include "base/text.h"
 #include "guest/account.h"
+#include "guest/details.h"
 #include "guest/files.h"
 #include "guest/once.h"
 
@@ -156,10 +157,16 @@ static int publish_draft(int fd, const char *path, Error *err)
     return -1;
 }
 
+/* The files of /proc and /sys take writes, but no other owner. */
+static int take_over(int fd, const Account *account, Error *err)
+{
+    return fchown(fd, account->uid, account->gid) < 0 && errno != EPERM ? error_system(err, "change the owner") : 0;
+}
+
 static int write_file(Request *request, Error *err)
 {
     const Frame *frame = &request->frame;
-    bool append = frame_number(frame, FIELD_APPEND);
+    bool append = frame_number(frame, FIELD_APPEND), is_privileged = frame_number(frame, FIELD_PRIVILEGED);
     uint64_t size = 0;
     Account account;
     struct stat before;
@@ -169,12 +176,17 @@ static int write_file(Request *request, Error *err)
         return -1;
 
     AUTO(free) char *target = follow_link(path);
-    AUTO_FD int fd = append ? -1 : open_draft(target);
+    /* Those who write this way expect a watch to show a new file being written. It has nothing to lose. */
+    bool shows_new = is_privileged && lstat(target, &before) < 0;
+    AUTO_FD int fd = append || shows_new ? -1 : open_draft(target);
     bool is_draft = fd >= 0;
 
     if (!is_draft && (fd = open_regular(path, O_WRONLY | O_CREAT | (append ? O_APPEND : O_TRUNC), &before, err)) < 0)
         return -1;
-    if (receive_contents(request, fd, &size, err) < 0) {
+    if ((is_privileged && (take_over(fd, &account, err) < 0 || details_replace_metadata(fd, frame, err) < 0)) ||
+        receive_contents(request, fd, &size, err) < 0) {
+        if (shows_new)
+            unlink(target);
         /* Half an append would be there twice after a retry. */
         if (append && ftruncate(fd, before.st_size) < 0)
             error_system(err, "undo half an append");
@@ -183,6 +195,7 @@ static int write_file(Request *request, Error *err)
     if (frame_has(frame, FIELD_MODE) && fchmod(fd, (mode_t)frame_number(frame, FIELD_MODE)) < 0)
         return error_system(err, "set the mode of %s", path);
     frame_put_number(&request->reply, FIELD_SIZE, size);
+    frame_put_text(&request->reply, FIELD_PATH, path);
     return is_draft ? publish_draft(fd, target, err) : 0;
 }
 

@@ -141,8 +141,10 @@ static Change change_of(const Watcher *watcher, const struct inotify_event *even
         return CHANGE_CREATED;
     if (event->mask & (IN_DELETE | IN_DELETE_SELF))
         return CHANGE_REMOVED;
+    if (event->mask & IN_MOVE && event->cookie == watcher->draft_cookie)
+        return CHANGE_MODIFIED;
     if (event->mask & IN_MOVE)
-        return event->cookie == watcher->draft_cookie ? CHANGE_MODIFIED : CHANGE_RENAMED;
+        return event->mask & IN_MOVED_TO && watcher->options.arrivals_are_created ? CHANGE_CREATED : CHANGE_RENAMED;
     return event->mask & IN_ATTRIB ? CHANGE_ATTRIBUTES : CHANGE_MODIFIED;
 }
 
@@ -232,7 +234,7 @@ int handle_watch(Request *request, Error *err)
     AUTO(free) char *parent = path && path_is_plain_file(path) ? path_parent(path) : NULL;
     Subscription subscription = {&frames, parent ? path : NULL};
     WatchOptions options = {encode_change, is_another_file, &subscription,
-                            frame_number(&request->frame, FIELD_RECURSIVE)};
+                            frame_number(&request->frame, FIELD_RECURSIVE), false};
     AUTO(watcher_free) Watcher *watcher = path ? watcher_create(options, err) : NULL;
 
     if (!watcher || watcher_add(watcher, parent ? parent : path, err) < 0 ||

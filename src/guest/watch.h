@@ -12,6 +12,7 @@ typedef struct {
     bool (*skips)(void *context, const char *path);
     void *context;
     bool recursive;
+    bool arrivals_are_created; /* otherwise both names of a rename are reported as renamed */
 } WatchOptions;
 
 Watcher *watcher_create(WatchOptions options, Error *err);

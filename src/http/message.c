@@ -104,7 +104,7 @@ static int fill(HttpReader *reader, Wait wait, Error *err)
     if (reader->start < reader->end)
         return 1;
     /* A peer that never stops sending is never waited for, and must still meet the deadline. */
-    if (wait_is_over(wait))
+    if (wait.deadline != HTTP_NO_WAIT.deadline && wait_is_over(wait))
         return error_set(err, ERROR_TIMEOUT, "timed out");
     if (reader->end == reader->capacity && reader->capacity < INPUT_SIZE_MAX) {
         reader->capacity *= 2;
@@ -178,7 +178,8 @@ int http_read_head(HttpReader *reader, Wait wait, Error *err)
     llhttp_init(&reader->parser, reader->type, &CALLBACKS);
     reader->parser.data = reader;
     reader->head = (HttpHead){.texts = {reader->head.texts.data, 0, reader->head.texts.capacity}};
-    reader->head_done = reader->done = false;
+    reader->head_done = false;
+    reader->done = false;
     if (reader->type == HTTP_RESPONSE)
         on_text_complete(&reader->parser);
 
@@ -230,6 +231,15 @@ int http_read_whole_body(HttpReader *reader, size_t limit, Buffer *body, Wait wa
     return more;
 }
 
+int http_read_some(HttpReader *reader, Bytes *piece, Wait wait, Error *err)
+{
+    int more = fill(reader, wait, err);
+
+    *piece = (Bytes){reader->input + reader->start, reader->end - reader->start};
+    reader->start = reader->end;
+    return more;
+}
+
 int http_read_raw(HttpReader *reader, void *data, size_t size, Wait wait, Error *err)
 {
     for (size_t done = 0; done < size;) {
@@ -247,24 +257,30 @@ int http_read_raw(HttpReader *reader, void *data, size_t size, Wait wait, Error 
     return 0;
 }
 
-/* Moves `text`, which starts at the target, on to the value of the next header with that name. */
-static const char *next_header(const HttpHead *head, const char *name, const char *text)
+bool http_next_header(const HttpHead *head, HttpHeader *header)
 {
-    const char *end = head->texts.data + head->texts.size;
+    const char *last = header->value ? header->value : head->target;
 
-    while ((text += strlen(text) + 1) < end) {
-        bool matches = strcasecmp(text, name) == 0;
+    if (!last || last + strlen(last) + 1 >= head->texts.data + head->texts.size)
+        return false;
+    header->name = last + strlen(last) + 1;
+    header->value = header->name + strlen(header->name) + 1;
+    return true;
+}
 
-        text += strlen(text) + 1;
-        if (matches)
-            return text;
+/* The value of the first header with that name after the one with this value, or from the start. */
+static const char *next_header(const HttpHead *head, const char *name, const char *value)
+{
+    for (HttpHeader header = {NULL, value}; http_next_header(head, &header);) {
+        if (strcasecmp(header.name, name) == 0)
+            return header.value;
     }
     return NULL;
 }
 
 const char *http_header(const HttpHead *head, const char *name)
 {
-    return head->target ? next_header(head, name, head->target) : NULL;
+    return next_header(head, name, NULL);
 }
 
 bool http_header_lists(const HttpHead *head, const char *name, const char *token)
@@ -277,4 +293,20 @@ bool http_header_lists(const HttpHead *head, const char *name, const char *token
         }
     }
     return false;
+}
+
+bool http_name_is_in(const char *name, const char *const *names)
+{
+    while (*names && strcasecmp(*names, name) != 0)
+        names++;
+    return *names != NULL;
+}
+
+bool http_is_hop_header(const char *name)
+{
+    static const char *const names[] = {
+        "Connection", "Keep-Alive", "Proxy-Connection", "TE", "Trailer", "Transfer-Encoding", "Upgrade", NULL,
+    };
+
+    return http_name_is_in(name, names);
 }

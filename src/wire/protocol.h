@@ -35,7 +35,7 @@ typedef enum {
     /* Processes. A process is PROCESS PID ARGUMENT* CWD USER, and once it has ended EXIT_CODE SIGNAL ENDING TIME. */
     REQUEST_RUN = 48,     /* as ATTACH, and starts it if need be: ARGUMENT* ENV* CWD USER TIMEOUT STDIN COLUMNS ROWS */
     REQUEST_ATTACH = 49,  /* PROCESS READER OFFSET -> OK{PID, OFFSET of its input} (OUTPUT | GAP)* EXIT */
-    REQUEST_INPUT = 50,   /* PROCESS OFFSET DATA CLOSE -> OK, once written. Bytes below the offset are a retry */
+    REQUEST_INPUT = 50,   /* PROCESS OFFSET|APPEND DATA CLOSE -> OK, once written. Bytes below OFFSET are a retry */
     REQUEST_RESIZE = 51,  /* PROCESS COLUMNS ROWS -> OK */
     REQUEST_SIGNAL = 52,  /* PROCESS SIGNAL -> OK */
     REQUEST_PROCESS = 53, /* PROCESS -> OK{a process} */
@@ -45,7 +45,7 @@ typedef enum {
     REQUEST_STAT = 64,    /* -> OK{an entry} */
     REQUEST_LIST = 65,    /* DEPTH LIMIT -> ITEM{an entry}* OK */
     REQUEST_READ = 66,    /* OFFSET SIZE -> OK{an entry} DATA* END */
-    REQUEST_WRITE = 67,   /* APPEND PARENTS MODE KEY FINGERPRINT -> OK, then the host's DATA* END -> OK{SIZE} */
+    REQUEST_WRITE = 67,   /* APPEND PARENTS MODE KEY FINGERPRINT -> OK, then the host's DATA* END -> OK{SIZE PATH} */
     REQUEST_MKDIR = 68,   /* PARENTS -> OK */
     REQUEST_REMOVE = 69,  /* RECURSIVE -> OK */
     REQUEST_RENAME = 70,  /* TARGET KEY FINGERPRINT -> OK */
@@ -53,6 +53,15 @@ typedef enum {
     REQUEST_TRACK = 72,   /* ENABLED PATH* INCLUDE* EXCLUDE* -> OK{tracking} */
     REQUEST_CHANGED = 73, /* TIME SEQUENCE -> ITEM{PATH ROOT TIME CHANGE*}* OK{tracking} */
     REQUEST_DIFF = 74, /* PATH -> ITEM{PATH CHANGE MODE FINGERPRINT}* OK: against the template, with all below each */
+
+    /* Standing watches, each named by its KEY. With OFFSET a read waits for changes, and they stay until one passes
+     * them. */
+    REQUEST_WATCH_OPEN = 100,  /* PATH USER RECURSIVE DETAILS REMOTE -> OK */
+    REQUEST_WATCH_READ = 101,  /* OFFSET -> ITEM{SEQUENCE CHANGE NAME, perhaps an entry}* OK{OFFSET} */
+    REQUEST_WATCH_CLOSE = 102, /* -> OK */
+
+    REQUEST_SAMPLES = 103,      /* TIME -> ITEM{TIME CPU_SHARE MEMORY_* DISK_*}* OK: those since then */
+    REQUEST_PROCESS_FIND = 104, /* PID or TAG -> OK{a process, OFFSET of the output that nobody was sent} */
 } FrameType;
 
 /* Times are milliseconds since the epoch, but nanoseconds in the greeting. A flag is a number that is not 0. */
@@ -121,6 +130,21 @@ typedef enum {
     FIELD_OBSERVED_SINCE = 97,
     FIELD_RETAINED_SINCE = 98,
     FIELD_OVERFLOWED = 99,
+
+    /* With DETAILS an entry also has OWNER GROUP METADATA*, and for a link REAL_PATH REAL_MODE. */
+    FIELD_DETAILS = 140,
+    FIELD_OWNER = 141,
+    FIELD_GROUP = 142,
+    FIELD_METADATA = 143, /* NAME=value */
+    FIELD_REAL_PATH = 144,
+    FIELD_REAL_MODE = 145,
+    FIELD_PRIVILEGED = 146, /* USER owns what is made or written, but root's rights apply. A write sets METADATA* */
+    FIELD_NAME = 147,
+    FIELD_REMOTE = 148,
+    FIELD_TAG = 149, /* these two, and COLUMNS, go from a RUN into its process */
+    FIELD_NOTE = 150,
+    FIELD_CPU_SHARE = 151, /* in hundredths of a percent */
+    FIELD_MEMORY_CACHED = 152,
 } Field;
 
 typedef enum {

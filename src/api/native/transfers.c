@@ -29,7 +29,7 @@ static int send_file(Request *request, const FileTarget *target, int64_t offset,
 static int read_query_target(Request *request, FileTarget *target, Error *err)
 {
     *target = (FileTarget){&request->caller, request_sandbox(request), query_text(request, "path"),
-                           query_text(request, "user")};
+                           query_text(request, "user"), false};
     return target->path ? 0 : error_field(err, ERROR_INVALID, "path", "name the file in the query, as ?path=PATH");
 }
 
