@@ -39,6 +39,14 @@ HttpClient *http_client_adopt(int fd, const char *host)
     return client;
 }
 
+HttpClient *http_client_borrow(int fd, const char *host)
+{
+    HttpClient *client = http_client_adopt(fd, host);
+
+    client->is_borrowed = true;
+    return client;
+}
+
 HttpClient *http_client_connect(const Origin *origin, SSL_CTX *tls, Wait wait, Error *err)
 {
     AUTO(free) char *host = endpoint_text(&origin->endpoint);
@@ -58,7 +66,8 @@ void http_client_free(HttpClient *client)
 {
     http_reader_free(&client->reader);
     stream_finish(&client->stream);
-    fd_close(&client->stream.fd);
+    if (!client->is_borrowed)
+        fd_close(&client->stream.fd);
     free(client->host);
     free(client);
 }

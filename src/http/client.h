@@ -8,6 +8,7 @@ typedef struct {
     Stream stream;
     HttpReader reader;
     char *host; /* for the Host header */
+    bool is_borrowed;
 } HttpClient;
 
 typedef struct {
@@ -21,6 +22,8 @@ typedef struct {
 HttpClient *http_client_connect(const Origin *origin, SSL_CTX *tls, Wait wait, Error *err);
 /* Takes over a connected, non-blocking socket. */
 HttpClient *http_client_adopt(int fd, const char *host);
+/* The same, but the socket stays the caller's. */
+HttpClient *http_client_borrow(int fd, const char *host);
 void http_client_free(HttpClient *client);
 DEFINE_AUTO(HttpClient, http_client_free)
 

@@ -19,6 +19,11 @@ static const char *reason_phrase(int status)
         {200, "OK"},
         {201, "Created"},
         {202, "Accepted"},
+        {204, "No Content"},
+        {206, "Partial Content"},
+        {301, "Moved Permanently"},
+        {302, "Found"},
+        {304, "Not Modified"},
         {400, "Bad Request"},
         {401, "Unauthorized"},
         {403, "Forbidden"},
@@ -33,6 +38,8 @@ static const char *reason_phrase(int status)
         {429, "Too Many Requests"},
         {431, "Request Header Fields Too Large"},
         {500, "Internal Server Error"},
+        {501, "Not Implemented"},
+        {502, "Bad Gateway"},
         {503, "Service Unavailable"},
     };
 
@@ -56,7 +63,7 @@ static int flush(HttpExchange *exchange, Error *err)
     return 0;
 }
 
-static int allow_body(HttpExchange *exchange, Error *err)
+int http_allow_body(HttpExchange *exchange, Error *err)
 {
     if (exchange->continued || exchange->head->is_http_1_0 ||
         !http_header_lists(exchange->head, "Expect", "100-continue"))
@@ -76,7 +83,7 @@ static int body_failed(Error *err)
 
 int http_receive(HttpExchange *exchange, Bytes *piece, Error *err)
 {
-    if (allow_body(exchange, err) < 0)
+    if (http_allow_body(exchange, err) < 0)
         return -1;
 
     int more = http_read_body(exchange->reader, piece, wait_for(HTTP_BODY_TIMEOUT), err);
@@ -88,7 +95,7 @@ int http_receive_all(HttpExchange *exchange, size_t limit, Buffer *body, Error *
 {
     if (exchange->head->content_length > (int64_t)limit)
         return error_set(err, ERROR_TOO_LARGE, "the body is larger than %zu bytes", limit);
-    if (allow_body(exchange, err) < 0)
+    if (http_allow_body(exchange, err) < 0)
         return -1;
     return http_read_whole_body(exchange->reader, limit, body, wait_for(HTTP_BODY_TIMEOUT), err) < 0 ? body_failed(err)
                                                                                                      : 0;
@@ -119,33 +126,46 @@ static void write_head(HttpExchange *exchange, int status, const char *content_t
                   buffer_text(&exchange->headers));
 }
 
+static void choose_framing(HttpExchange *exchange, int status, int64_t size)
+{
+    if (status == 204 || status == 304 || text_equal(exchange->head->method, "HEAD"))
+        exchange->framing = FRAMING_NO_BODY;
+    else
+        exchange->framing = size < 0 && !exchange->head->is_http_1_0 ? FRAMING_CHUNKED : FRAMING_PLAIN;
+    if (exchange->framing == FRAMING_CHUNKED)
+        http_add_header(exchange, "Transfer-Encoding", "chunked");
+    else if (size >= 0 && status != 204 && status != 304)
+        http_add_header(exchange, "Content-Length", "%jd", (intmax_t)size);
+}
+
+static int write_chunk(HttpExchange *exchange, Bytes piece, Error *err)
+{
+    if (exchange->framing == FRAMING_CHUNKED)
+        buffer_printf(&exchange->out, "%zx\r\n", piece.size);
+    if (exchange->framing != FRAMING_NO_BODY)
+        buffer_append(&exchange->out, piece.data, piece.size);
+    if (exchange->framing == FRAMING_CHUNKED)
+        buffer_append_text(&exchange->out, "\r\n");
+    return flush(exchange, err);
+}
+
 int http_respond(HttpExchange *exchange, int status, const char *content_type, Bytes body, Error *err)
 {
-    http_add_header(exchange, "Content-Length", "%zu", body.size);
+    choose_framing(exchange, status, (int64_t)body.size);
     write_head(exchange, status, content_type, RESPONSE_COMPLETE);
-    if (!text_equal(exchange->head->method, "HEAD"))
-        buffer_append(&exchange->out, body.data, body.size);
+    return write_chunk(exchange, body, err);
+}
+
+int http_stream_begin_sized(HttpExchange *exchange, int status, const char *content_type, int64_t size, Error *err)
+{
+    choose_framing(exchange, status, size);
+    write_head(exchange, status, content_type, RESPONSE_STREAMING);
     return flush(exchange, err);
 }
 
 int http_stream_begin(HttpExchange *exchange, int status, const char *content_type, Error *err)
 {
-    if (!exchange->head->is_http_1_0)
-        http_add_header(exchange, "Transfer-Encoding", "chunked");
-    write_head(exchange, status, content_type, RESPONSE_STREAMING);
-    return flush(exchange, err);
-}
-
-static int write_chunk(HttpExchange *exchange, Bytes piece, Error *err)
-{
-    bool chunked = !exchange->head->is_http_1_0;
-
-    if (chunked)
-        buffer_printf(&exchange->out, "%zx\r\n", piece.size);
-    buffer_append(&exchange->out, piece.data, piece.size);
-    if (chunked)
-        buffer_append_text(&exchange->out, "\r\n");
-    return flush(exchange, err);
+    return http_stream_begin_sized(exchange, status, content_type, -1, err);
 }
 
 int http_stream_write(HttpExchange *exchange, Bytes piece, Error *err)

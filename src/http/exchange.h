@@ -17,11 +17,19 @@ typedef enum {
     RESPONSE_UPGRADED,
 } ResponseState;
 
+typedef enum {
+    FRAMING_PLAIN, /* the body ends after its length, or with the connection */
+    FRAMING_CHUNKED,
+    FRAMING_NO_BODY,
+} Framing;
+
 typedef struct {
     HttpReader *reader;
     const HttpHead *head;
     ResponseState state;
+    Framing framing;
     bool keep_alive, continued;
+    bool is_tls;    /* as the client sees it */
     Buffer headers; /* for the response */
     Buffer out;
     atomic_bool *is_expendable;
@@ -33,7 +41,9 @@ static inline void http_trust(HttpExchange *exchange)
     *exchange->is_expendable = false;
 }
 
-/* As http_read_body, after telling a client that asks first to go on. */
+/* Tells a client that asks before it sends its body to go on. */
+int http_allow_body(HttpExchange *exchange, Error *err);
+/* That, and then as http_read_body. */
 int http_receive(HttpExchange *exchange, Bytes *piece, Error *err);
 int http_receive_all(HttpExchange *exchange, size_t limit, Buffer *body, Error *err);
 
@@ -43,6 +53,8 @@ PRINTF(3) void http_add_header(HttpExchange *exchange, const char *name, const c
 int http_respond(HttpExchange *exchange, int status, const char *content_type, Bytes body, Error *err);
 
 int http_stream_begin(HttpExchange *exchange, int status, const char *content_type, Error *err);
+/* Exactly `size` bytes must follow, unless it is -1. */
+int http_stream_begin_sized(HttpExchange *exchange, int status, const char *content_type, int64_t size, Error *err);
 int http_stream_write(HttpExchange *exchange, Bytes piece, Error *err);
 int http_stream_end(HttpExchange *exchange, Error *err);
 

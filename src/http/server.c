@@ -96,7 +96,10 @@ static void refuse_head(const HttpServerConfig *config, HttpExchange *exchange, 
 static bool serve_request(Connection *connection, HttpReader *reader, int64_t idle_timeout)
 {
     const HttpServerConfig *config = &connection->server->config;
-    HttpExchange exchange = {.reader = reader, .head = &reader->head, .is_expendable = &connection->is_expendable};
+    HttpExchange exchange = {.reader = reader,
+                             .head = &reader->head,
+                             .is_tls = config->tls != NULL,
+                             .is_expendable = &connection->is_expendable};
     Error err;
 
     if (!begin_waiting(connection) ||

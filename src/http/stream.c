@@ -2,6 +2,7 @@
 
 #include <openssl/err.h>
 #include <openssl/x509v3.h>
+#include <sys/socket.h>
 
 typedef enum {
     TLS_HANDSHAKE,
@@ -119,6 +120,27 @@ int stream_connect_tls(Stream *stream, SSL_CTX *context, const char *host, Wait 
         return error_set(err, ERROR_FORBIDDEN, "its certificate is not trusted: %s",
                          X509_verify_cert_error_string(verdict));
     return -1;
+}
+
+int stream_connect_tls_unverified(Stream *stream, Wait wait, Error *err)
+{
+    AUTO(SSL_CTX_free) SSL_CTX *context = tls_context(TLS_client_method());
+
+    tls_attach(stream, context);
+    SSL_set_connect_state(stream->tls);
+    SSL_set_tlsext_host_name(stream->tls, "localhost");
+    return tls_run(stream, TLS_HANDSHAKE, NULL, 0, wait, err) < 0 ? -1 : 0;
+}
+
+void stream_end_output(Stream *stream)
+{
+    if (stream->tls) {
+        LOCK(&stream->tls_lock);
+
+        SSL_shutdown(stream->tls);
+        ERR_clear_error();
+    }
+    shutdown(stream->fd, SHUT_WR);
 }
 
 void stream_finish(Stream *stream)

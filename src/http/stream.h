@@ -20,6 +20,10 @@ SSL_CTX *tls_client_context(const char *authority_path, Error *err);
 int stream_accept_tls(Stream *stream, SSL_CTX *context, Wait wait, Error *err);
 /* Verifies that the certificate is for `host`, a name or an address. */
 int stream_connect_tls(Stream *stream, SSL_CTX *context, const char *host, Wait wait, Error *err);
+/* For a peer that is known by how it was reached, and that nobody else can stand in for. */
+int stream_connect_tls_unverified(Stream *stream, Wait wait, Error *err);
+/* A half-close. */
+void stream_end_output(Stream *stream);
 /* Ends TLS, if it was started. */
 void stream_finish(Stream *stream);
 

@@ -178,6 +178,7 @@ static int receive_control(WebSocket *socket, int opcode, size_t size, Wait wait
         return websocket_send(socket, WEBSOCKET_PONG, (Bytes){payload, size}, wait, err);
     if (opcode == WEBSOCKET_PONG)
         return 0;
+    socket->got_close = true;
     websocket_close(socket);
     return error_set(err, ERROR_CLOSED, "the WebSocket was closed");
 }

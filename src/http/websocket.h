@@ -20,7 +20,7 @@ typedef struct {
     HttpReader *reader;
     bool is_client;
     pthread_mutex_t send_lock; /* keeps frames whole, so it has to be held while one is written */
-    bool sent_close;
+    bool sent_close, got_close;
     Buffer message;
     WebSocketOpcode partial; /* the kind of a message that has come in part, or 0 */
 } WebSocket;
