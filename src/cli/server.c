@@ -10,6 +10,7 @@
 #include "base/log.h"
 #include "control/operations.h"
 #include "control/sandboxes.h"
+#include "ingress/host.h"
 
 enum {
     STOP_TIMEOUT = 10 * 1000,
@@ -79,9 +80,17 @@ static void wait_for_stop(void)
         continue;
 }
 
+/* A port's name is decided first, so that nothing on a guest's origin ever reaches an API. */
 static void handle(void *control, HttpExchange *exchange)
 {
-    if (e2b_claims(exchange->head))
+    PortHost host;
+    bool names_port = port_host_parse(http_header(exchange->head, "Host"), control_config(control)->domain, &host);
+
+    if (names_port && e2b_claims_port(host.port))
+        e2b_handle_port(control, exchange, &host.sandbox, host.port);
+    else if (names_port)
+        ingress_serve(control, exchange, &host);
+    else if (e2b_claims(exchange->head))
         e2b_handle(control, exchange);
     else
         native_handle(control, exchange);
