@@ -7,6 +7,7 @@
 
 #include "base/socket.h"
 #include "base/text.h"
+#include "http/http2.h"
 
 enum {
     BACKLOG = 4096,
@@ -24,6 +25,12 @@ typedef struct Connection {
     Stream stream;
     atomic_bool is_expendable;
     bool is_cut;
+
+    /* An HTTP/2 stream keeps its place until both its handler and its connection are done with it. */
+    int holders;
+    bool is_stream;
+    LIST_ENTRY(Connection) sibling;
+    LIST_HEAD(, Connection) streams;
 } Connection;
 
 struct HttpServer {
@@ -129,38 +136,19 @@ static void linger(Connection *connection)
         continue;
 }
 
-static void connection_free(Connection *connection)
+static void connection_release(Connection *connection)
 {
     HttpServer *server = connection->server;
 
     LOCK(&server->lock);
 
+    if (--connection->holders > 0)
+        return;
     TAILQ_REMOVE(&server->connections, connection, link);
     server->count -= !connection->is_cut;
     fd_close(&connection->stream.fd);
     free(connection);
     notifier_notify(&server->closed);
-}
-
-static void *serve_connection(void *argument)
-{
-    Connection *connection = argument;
-    SSL_CTX *tls = connection->server->config.tls;
-    HttpReader reader;
-    Error err;
-
-    http_reader_init(&reader, &connection->stream, HTTP_REQUEST);
-    if (!tls || stream_accept_tls(&connection->stream, tls, wait_for(HEAD_TIMEOUT), &err) == 0) {
-        for (int64_t idle = HEAD_TIMEOUT; serve_request(connection, &reader, idle); idle = IDLE_TIMEOUT)
-            continue;
-    }
-    http_reader_free(&reader);
-    stream_finish(&connection->stream);
-    linger(connection);
-    /* Once the connection is gone the process may exit, and OpenSSL must be done with this thread by then. */
-    OPENSSL_thread_stop();
-    connection_free(connection);
-    return NULL;
 }
 
 static void cut_locked(Connection *connection)
@@ -170,30 +158,121 @@ static void cut_locked(Connection *connection)
     connection->is_cut = true;
 }
 
+/* Streams go with their connection, and one that is trusted keeps it. */
+static bool is_expendable_locked(const Connection *connection)
+{
+    for (const Connection *stream = LIST_FIRST(&connection->streams); stream; stream = LIST_NEXT(stream, sibling)) {
+        if (!stream->is_expendable)
+            return false;
+    }
+    return connection->is_expendable && !connection->is_stream;
+}
+
 /* True if there is room for one more, after taking it from an expendable connection if need be. */
-static bool make_room(HttpServer *server)
+static bool make_room(HttpServer *server, const Connection *spared)
 {
     LOCK(&server->lock);
 
     for (Connection *other = TAILQ_FIRST(&server->connections);
          other && server->count >= server->config.connections_max; other = TAILQ_NEXT(other, link)) {
-        if (other->is_expendable)
+        if (other != spared && is_expendable_locked(other))
             cut_locked(other);
     }
     return server->count < server->config.connections_max;
 }
 
-static Connection *connection_new(HttpServer *server, int fd)
+static Connection *connection_new(HttpServer *server, int fd, Connection *parent)
 {
     Connection *connection = allocate(sizeof *connection);
 
-    *connection = (Connection){.server = server, .stream = {.fd = fd}, .is_expendable = true};
+    *connection = (Connection){.server = server,
+                               .stream = {.fd = fd},
+                               .is_expendable = true,
+                               .holders = parent ? 2 : 1,
+                               .is_stream = parent != NULL};
 
     LOCK(&server->lock);
 
     TAILQ_INSERT_TAIL(&server->connections, connection, link);
     server->count++;
+    if (parent)
+        LIST_INSERT_HEAD(&parent->streams, connection, sibling);
     return connection;
+}
+
+static void serve_http1(Connection *connection)
+{
+    HttpReader reader;
+
+    http_reader_init(&reader, &connection->stream, HTTP_REQUEST);
+    for (int64_t idle = HEAD_TIMEOUT; serve_request(connection, &reader, idle) && !connection->is_stream;
+         idle = IDLE_TIMEOUT)
+        continue;
+    http_reader_free(&reader);
+}
+
+static void *end_thread(Connection *connection)
+{
+    /* Once the connection is gone the process may exit, and OpenSSL must be done with this thread by then. */
+    OPENSSL_thread_stop();
+    connection_release(connection);
+    return NULL;
+}
+
+static void *serve_stream(void *argument)
+{
+    Connection *stream = argument;
+
+    serve_http1(stream);
+    shutdown(stream->stream.fd, SHUT_RDWR);
+    return end_thread(stream);
+}
+
+static int open_stream(void *context, void **handle)
+{
+    Connection *parent = context;
+    int ends[2];
+    Error err;
+
+    if (!begin_waiting(parent) || !make_room(parent->server, parent) ||
+        socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, ends) < 0)
+        return -1;
+    *handle = connection_new(parent->server, ends[1], parent);
+    if (thread_start(NULL, serve_stream, *handle, &err) < 0) {
+        connection_release(*handle);
+        fd_close(&ends[0]);
+    }
+    return ends[0];
+}
+
+static void close_stream(void *handle)
+{
+    Connection *stream = handle;
+
+    {
+        LOCK(&stream->server->lock);
+
+        LIST_REMOVE(stream, sibling);
+    }
+    connection_release(stream);
+}
+
+static void *serve_connection(void *argument)
+{
+    Connection *connection = argument;
+    SSL_CTX *tls = connection->server->config.tls;
+    Http2Handlers streams = {open_stream, close_stream, connection, HEAD_TIMEOUT, IDLE_TIMEOUT};
+    Error err;
+
+    if (!tls || stream_accept_tls(&connection->stream, tls, wait_for(HEAD_TIMEOUT), &err) == 0) {
+        if (http2_was_chosen(&connection->stream))
+            http2_serve(&connection->stream, &streams);
+        else
+            serve_http1(connection);
+    }
+    stream_finish(&connection->stream);
+    linger(connection);
+    return end_thread(connection);
 }
 
 static void *accept_connections(void *argument)
@@ -205,17 +284,18 @@ static void *accept_connections(void *argument)
     while (wait_fd(server->config.listener, POLLIN, until_stopped, &err) == 0 &&
            wait_fd(server->stop_fd, POLLIN, wait_for(0), &err) < 0) {
         /* While every connection is busy, newcomers wait in the kernel's queue. */
-        int fd = make_room(server) ? accept4(server->config.listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK) : -1;
+        int fd =
+            make_room(server, NULL) ? accept4(server->config.listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK) : -1;
 
         if (fd < 0) {
             wait_pause(ACCEPT_PAUSE, until_stopped, &err);
             continue;
         }
 
-        Connection *connection = connection_new(server, fd);
+        Connection *connection = connection_new(server, fd, NULL);
 
         if (thread_start(NULL, serve_connection, connection, &err) < 0)
-            connection_free(connection);
+            connection_release(connection);
     }
     return NULL;
 }
@@ -234,6 +314,8 @@ HttpServer *http_server_start(const HttpServerConfig *config, Error *err)
 
     *server = (HttpServer){.config = *config, .stop_fd = eventfd(0, EFD_CLOEXEC), .lock = PTHREAD_MUTEX_INITIALIZER};
     TAILQ_INIT(&server->connections);
+    if (config->tls)
+        http2_offer(config->tls);
     if (server->stop_fd < 0) {
         error_system(err, "make an eventfd");
         return NULL;

@@ -1,6 +1,7 @@
 /*
- * An HTTP/1.1 server with a thread per connection. When it is full, a new connection takes the place of the one that
- * has gone longest without a request that its handler trusts, so clients with no key cannot keep others out.
+ * An HTTP server with a thread per connection, and over TLS also per HTTP/2 stream, which counts as a connection. When
+ * it is full, a new connection takes the place of the one that has gone longest without a request that its handler
+ * trusts, so clients with no key cannot keep others out.
  */
 #pragma once
 

@@ -171,6 +171,11 @@ int stream_write(Stream *stream, Bytes bytes, Wait wait, Error *err)
     return 0;
 }
 
+ssize_t stream_write_some(Stream *stream, Bytes bytes, Wait wait, Error *err)
+{
+    return tls_run(stream, TLS_WRITE, (void *)bytes.data, bytes.size, wait, err);
+}
+
 bool stream_has_input(Stream *stream)
 {
     if (!stream->tls)

@@ -30,5 +30,7 @@ void stream_finish(Stream *stream);
 /* Gives 0 at the end of the input. */
 ssize_t stream_read(Stream *stream, void *data, size_t size, Wait wait, Error *err);
 int stream_write(Stream *stream, Bytes bytes, Wait wait, Error *err);
+/* For TLS. Gives how much was written. After a timeout, the next call must be for the same bytes. */
+ssize_t stream_write_some(Stream *stream, Bytes bytes, Wait wait, Error *err);
 /* True if there is input that polling the descriptor would not show. */
 bool stream_has_input(Stream *stream);

@@ -66,6 +66,12 @@ int endpoint_parse(const char *text, const char *default_port, Endpoint *endpoin
     return 0;
 }
 
+void endpoint_fold_name(Endpoint *endpoint)
+{
+    for (char *c = endpoint->host; *c; c++)
+        *c = (char)(*c == '.' && !c[1] ? '\0' : tolower((unsigned char)*c));
+}
+
 char *endpoint_text(const Endpoint *endpoint)
 {
     return text_printf(strchr(endpoint->host, ':') ? "[%s]:%s" : "%s:%s", endpoint->host, endpoint->port);

@@ -19,6 +19,8 @@ typedef struct {
 
 /* HOST:PORT or [ADDRESS]:PORT. The port may be missing if there is a default. */
 int endpoint_parse(const char *text, const char *default_port, Endpoint *endpoint, Error *err);
+/* To lower case, and without the dot that may end a name. */
+void endpoint_fold_name(Endpoint *endpoint);
 /* The same form again. The caller frees it. */
 char *endpoint_text(const Endpoint *endpoint);
 
