@@ -16,14 +16,10 @@
 
 enum {
     BOOT_TIMEOUT = 120 * 1000,
-    DESCRIPTORS_PER_CONNECTION = 4, /* its own, a listener's, and two to the agent */
+    DESCRIPTORS_PER_CONNECTION = 5, /* two for an HTTP/2 stream, and three to reach and to watch the guest */
     CONNECTIONS_MAX = 64 * 1024,
 };
 
-static const Option LISTEN_OPTION = {"listen", 0, "HOST:PORT", "where to serve; port 0 takes a free one",
-                                     "127.0.0.1:8080"};
-static const Option TLS_CERT_OPTION = {"tls-cert", 0, "FILE", "serve HTTPS with this PEM certificate chain", NULL};
-static const Option TLS_KEY_OPTION = {"tls-key", 0, "FILE", "the certificate's PEM key", NULL};
 static const Option MAX_CPUS_OPTION = {"max-cpus", 0, "N", "the most vCPUs of one sandbox", "32"};
 static const Option MAX_MEMORY_OPTION = {"max-memory", 0, "SIZE",
                                          "the most memory of one sandbox (default: the machine's)", NULL};
@@ -61,30 +57,12 @@ static int read_limits(const Invocation *invocation, ServerSettings *settings, E
     return 0;
 }
 
-static int resolve_file(const Invocation *invocation, const Option *option, char **path, Error *err)
-{
-    const char *given = option_text(invocation, option);
-    AUTO(free) char *cwd = getcwd(NULL, 0);
-
-    if (!given)
-        return 0;
-    *path = given[0] == '/' || !cwd ? text_duplicate(given) : text_printf("%s/%s", cwd, given);
-    return access(*path, R_OK) < 0 ? error_system(err, "--%s %s", option->name, given) : 0;
-}
-
 static int read_settings(const Invocation *invocation, ServerSettings *settings, Error *err)
 {
     if (read_limits(invocation, settings, err) < 0 ||
         option_flag(invocation, &PRIVATE_OPTION, &settings->is_private, err) < 0)
         return -1;
-    if (settings->is_private)
-        return 0;
-    if (resolve_file(invocation, &TLS_CERT_OPTION, &settings->certificate_path, err) < 0 ||
-        resolve_file(invocation, &TLS_KEY_OPTION, &settings->key_path, err) < 0)
-        return -1;
-    if (!settings->certificate_path != !settings->key_path)
-        return error_set(err, ERROR_INVALID, "--tls-cert and --tls-key go together");
-    return 0;
+    return site_read(&settings->site, invocation, settings->is_private, err);
 }
 
 static int read_keys(ControlConfig *config, Error *err)
@@ -100,29 +78,17 @@ static int read_keys(ControlConfig *config, Error *err)
     return 0;
 }
 
-static int listen_and_announce(const Invocation *invocation, ServerSettings *settings, Error *err)
+static int listen_and_announce(ServerSettings *settings, Error *err)
 {
-    Endpoint endpoint;
+    AUTO(json_decref) json_t *json = site_open(&settings->site, err);
 
-    if (endpoint_parse(settings->is_private ? "127.0.0.1:0" : option_text(invocation, &LISTEN_OPTION), NULL, &endpoint,
-                       err) < 0)
-        return error_wrap(err, "--listen");
-    if ((settings->listener = http_listen(&endpoint, err)) < 0)
+    if (!json)
         return -1;
+    json_set(json, "private", json_boolean(settings->is_private));
+    settings->control.domain = settings->site.public_domain;
 
-    const char *scheme = settings->certificate_path ? "https" : "http";
-    AUTO(free) char *bound = endpoint_text(&endpoint);
-
-    /* Clients on this machine cannot connect to "any address". */
-    if (text_equal(endpoint.host, "0.0.0.0") || text_equal(endpoint.host, "::"))
-        TEXT_COPY(endpoint.host, strchr(endpoint.host, ':') ? "::1" : "127.0.0.1");
-
-    AUTO(free) char *local = endpoint_text(&endpoint);
-    AUTO(json_decref)
-    json_t *json = json_pack("{so sb}", "url", json_sprintf("%s://%s", scheme, local), "private", settings->is_private);
     AUTO(free) char *text = json_canonical(json);
 
-    log_info("listening on %s://%s", scheme, bound);
     return file_replace(AT_FDCWD, FILE_SERVER, bytes_of_text(text), 0644, err);
 }
 
@@ -160,7 +126,7 @@ static int choose_vmm(Choice *choice, ControlConfig *config, Error *err)
 
 static int serve(const Invocation *invocation, Error *err)
 {
-    AUTO_SERVER_SETTINGS ServerSettings settings = {.listener = -1, .clients_lock = -1};
+    AUTO_SERVER_SETTINGS ServerSettings settings = {.site = SITE_NONE, .clients_lock = -1};
     AUTO_CHOICE Choice choice = {0};
     AUTO_FD int lock = -1;
 
@@ -173,7 +139,7 @@ static int serve(const Invocation *invocation, Error *err)
     if (read_keys(&settings.control, err) < 0 || choose_vmm(&choice, &settings.control, err) < 0 ||
         (settings.is_private &&
          (settings.clients_lock = file_open(AT_FDCWD, FILE_CLIENTS_LOCK, O_RDONLY, 0, err)) < 0) ||
-        listen_and_announce(invocation, &settings, err) < 0)
+        listen_and_announce(&settings, err) < 0)
         return -1;
 
     int status = monitor_run(&(MonitorChild){server_prepare, server_run, &settings, .restarts = true}, err);
@@ -189,9 +155,8 @@ const Command SERVE_COMMAND = {
     .summary = "Serve the HTTP API",
     .details = "It starts as root, and serves from a child that is not. Sandboxes run on when it stops, and the next\n"
                "server adopts them. BERTH_API_KEY, if set, is a valid key beside the one in the data directory.",
-    .options =
-        OPTIONS(&DATA_DIR_OPTION, &LISTEN_OPTION, &TLS_CERT_OPTION, &TLS_KEY_OPTION, &VMM_OPTION, &REQUIRE_KVM_OPTION,
-                &FIRECRACKER_OPTION, &MAX_CPUS_OPTION, &MAX_MEMORY_OPTION, &MAX_DISK_OPTION, &MAX_CONNECTIONS_OPTION,
-                &MEMORY_RESERVE_OPTION, &OUTPUT_LIMIT_OPTION, &CACHE_SIZE_OPTION, &PRIVATE_OPTION),
+    .options = OPTIONS(&DATA_DIR_OPTION, SITE_OPTIONS, &VMM_OPTION, &REQUIRE_KVM_OPTION, &FIRECRACKER_OPTION,
+                       &MAX_CPUS_OPTION, &MAX_MEMORY_OPTION, &MAX_DISK_OPTION, &MAX_CONNECTIONS_OPTION,
+                       &MEMORY_RESERVE_OPTION, &OUTPUT_LIMIT_OPTION, &CACHE_SIZE_OPTION, &PRIVATE_OPTION),
     .run = serve,
 };

@@ -20,10 +20,8 @@ enum {
 
 void server_settings_free(ServerSettings *settings)
 {
-    fd_close(&settings->listener);
+    site_free(&settings->site);
     fd_close(&settings->clients_lock);
-    free(settings->certificate_path);
-    free(settings->key_path);
     SSL_CTX_free(settings->tls);
 }
 
@@ -31,8 +29,8 @@ int server_prepare(void *context, Error *err)
 {
     ServerSettings *settings = context;
 
-    if (settings->certificate_path &&
-        !(settings->tls = tls_server_context(settings->certificate_path, settings->key_path, err)))
+    if (settings->site.certificate_path &&
+        !(settings->tls = tls_server_context(settings->site.certificate_path, settings->site.key_path, err)))
         return -1;
     /* A fixed threshold sends large blocks back to the kernel when they are freed. */
     mallopt(M_MMAP_THRESHOLD, HEAP_BLOCK_MAX);
@@ -99,8 +97,8 @@ static void handle(void *control, HttpExchange *exchange)
 static int serve(ServerSettings *settings, Error *err)
 {
     Control *control = control_open(&settings->control, err);
-    HttpServerConfig config = {settings->listener, settings->tls, settings->connections_max, handle,
-                               native_refuse,      control};
+    HttpServerConfig config = {settings->site.listener, settings->tls, settings->connections_max, handle,
+                               native_refuse,           control};
     HttpServer *server = control ? http_server_start(&config, err) : NULL;
 
     if (!server ||

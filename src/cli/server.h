@@ -1,6 +1,7 @@
 /* The server's process: wires the API to the control layer, and runs until it is told to stop. */
 #pragma once
 
+#include "cli/site.h"
 #include "control/control.h"
 #include "http/server.h"
 
@@ -9,9 +10,8 @@
 
 typedef struct {
     ControlConfig control;
-    int listener;
+    Site site;
     uint32_t connections_max;
-    char *certificate_path, *key_path;
     SSL_CTX *tls;
     bool is_private;
     int clients_lock;

@@ -95,7 +95,7 @@ static int admit_by_record(Sandbox *sandbox, const char *token, PortGrant *grant
 static int admit_by_session(const char *token, PortGrant *grant, Error *err)
 {
     AUTO_RECORD(session_record) SessionRecord session = {0};
-    const char *rest = text_after(token, TOKEN_PREFIX);
+    const char *rest = token ? text_after(token, TOKEN_PREFIX) : NULL;
     Id id = {0};
 
     if (!token)

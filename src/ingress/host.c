@@ -1,8 +1,5 @@
 #include "ingress/host.h"
 
-#include <ctype.h>
-#include <strings.h>
-
 #include "base/log.h"
 #include "base/text.h"
 #include "http/url.h"
@@ -14,8 +11,7 @@ static bool read_name(const char *authority, Endpoint *endpoint)
 {
     if (!authority || endpoint_parse(authority, "0", endpoint, &(Error){0}) < 0)
         return false;
-    for (char *c = endpoint->host; *c; c++)
-        *c = (char)(*c == '.' && !c[1] ? '\0' : tolower((unsigned char)*c));
+    endpoint_fold_name(endpoint);
     return true;
 }
 

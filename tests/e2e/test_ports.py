@@ -1,7 +1,6 @@
 """A guest's services, through port sessions."""
 
 import hashlib
-import http.client
 import os
 import time
 
@@ -9,7 +8,18 @@ import pytest
 import websocket
 
 from support.api import Sandbox, bearer
-from support.ports import ECHO, HTTP, SINK, UNUSED, open_socket, port_session, saying, start_services, through
+from support.ports import (
+    ECHO,
+    HTTP,
+    SINK,
+    UNUSED,
+    assert_is_cut,
+    open_socket,
+    port_session,
+    saying,
+    start_services,
+    through,
+)
 from support.server import KEY
 
 OK = "HTTP/1.1 200 OK\r\n"
@@ -37,11 +47,6 @@ def tunnel(guest, port):
 
 def receive_all(socket):
     return b"".join(iter(socket.recv, b""))
-
-
-def assert_is_cut(response):
-    with pytest.raises((http.client.IncompleteRead, ConnectionError)):
-        response.read()
 
 
 def test_the_method_target_and_body_arrive_as_they_were_sent(web):

@@ -1,9 +1,11 @@
 """Services in a guest, and ways to reach them."""
 
 import contextlib
+import http.client
 import urllib.parse
 from pathlib import Path
 
+import pytest
 import websocket
 
 from support.api import TIMEOUT, bearer
@@ -63,3 +65,20 @@ def port_session(sandbox, port, **fields):
 
 def through(api, session):
     return Port(api, session["attach"]["url"], bearer(session))
+
+
+def host_of(sandbox, port, domain="sb.localhost"):
+    return f"{port}-{sandbox.id.removeprefix('sbx_')}.{domain}"
+
+
+def by_name(sandbox, port, token=None, domain="sb.localhost"):
+    return Port(sandbox.api, "", {"Host": host_of(sandbox, port, domain), "X-Berth-Token": token})
+
+
+def expose(sandbox, port, verb="open", **fields):
+    return sandbox.api.call("POST", f"{sandbox.path}/ports/{port}/{verb}", fields)["exposure"]
+
+
+def assert_is_cut(response):
+    with pytest.raises((http.client.IncompleteRead, ConnectionError)):
+        response.read()

@@ -76,7 +76,7 @@ int tunnel_session(Request *request, Error *err)
 static json_t *exposure_json(const Request *request, const SandboxRecord *sandbox, const Exposure *exposure)
 {
     const char *domain = control_config(request->caller.control)->domain;
-    AUTO(free) char *host = domain ? port_host_text(&(PortHost){sandbox->id, exposure->port}, domain) : NULL;
+    AUTO(free) char *host = port_host_text(&(PortHost){sandbox->id, exposure->port}, domain);
     json_t *json = json_object();
 
     json_set(json, "port", json_integer(exposure->port));

@@ -1,6 +1,4 @@
-/* What a server is and has: `berth env`, `info` and `template ls`. */
-#include <stdio.h>
-
+/* What a server is and has: `berth info` and `template ls`. */
 #include "cli/client/discovery.h"
 #include "cli/commands.h"
 #include "cli/listing.h"
@@ -30,6 +28,7 @@ static const ListingColumn INFO_FIELDS[] = {
     {"URL", "url", NULL},
     {"Version", "version", NULL},
     {"Tenant", "tenant", NULL},
+    {"Domain", "domain", NULL},
     {"VMM", "vmm.name", NULL},
     {"Chosen because", "vmm.reason", NULL},
     {"Hardware isolation", "vmm.hardware_isolation", NULL},
@@ -46,29 +45,6 @@ static const ListingColumn TEMPLATE_COLUMNS[] = {
     {"DESCRIPTION", "description", NULL},
     {0},
 };
-
-static void print_export(const char *name, const char *value)
-{
-    printf("export %s='", name);
-    for (; *value; value++) {
-        if (*value == '\'')
-            fputs("'\\''", stdout);
-        else
-            putchar(*value);
-    }
-    puts("'");
-}
-
-static int env(const Invocation *invocation, Error *err)
-{
-    AUTO_CLIENT Client client = {0};
-
-    if (client_open(&client, invocation, err) < 0)
-        return -1;
-    print_export("BERTH_URL", client.url);
-    print_export("BERTH_API_KEY", client.key);
-    return EXIT_SUCCESS;
-}
 
 static int info(const Invocation *invocation, Error *err)
 {
@@ -90,14 +66,6 @@ static int list_templates(const Invocation *invocation, Error *err)
         return -1;
     return listing_print(invocation, TEMPLATE_COLUMNS, client_list(&client, err, "/v1/templates"), err);
 }
-
-const Command ENV_COMMAND = {
-    .name = "env",
-    .summary = "Print the server's URL and API key as shell exports",
-    .details = "Use it as: eval \"$(berth env)\"",
-    .options = OPTIONS(CLIENT_OPTIONS),
-    .run = env,
-};
 
 const Command INFO_COMMAND = {
     .name = "info",
