@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "control/internal.h"
 #include "control/ports.h"
+#include "control/tokens.h"
 
 #define PORT_VARIABLE "${PORT}"
 
@@ -36,14 +37,14 @@ static bool is_public(const json_t *ingress, uint16_t port)
     return json_is_true(json_object_get(exposure ? exposure : ingress, "public"));
 }
 
-/* A token is "bat_" and the HMAC of what it opens, so none is stored, and a fork's are its own. */
+/* The host's name says which sandbox it is for, so it needs only the signature, and the prefix that marks it as ours. */
 static Token sign(const Control *control, const Id *sandbox, const char *opening)
 {
-    AUTO(free) char *subject = text_printf("ports %s %s", sandbox->text, opening);
+    AUTO(free) char *purpose = text_printf("ports %s", opening);
+    Id signed_id = sandbox_token(control, sandbox, purpose);
     Token token = {0};
 
-    TEXT_FORMAT(token.text, TOKEN_PREFIX "%s",
-                digest_text(digest_keyed(bytes_of_text(control->token_secret.text), bytes_of_text(subject))).text);
+    TEXT_FORMAT(token.text, TOKEN_PREFIX "%s", signed_id.text + strcspn(signed_id.text, ".") + 1);
     return token;
 }
 

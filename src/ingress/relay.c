@@ -5,6 +5,7 @@
 #include "base/socket.h"
 #include "base/text.h"
 #include "control/keys.h"
+#include "control/tokens.h"
 #include "http/proxy.h"
 #include "http/tunnel.h"
 
@@ -98,9 +99,10 @@ char *ingress_token(const HttpHead *head)
 static bool is_our_credential(Control *control, const char *value)
 {
     Caller caller;
+    Id sandbox;
     Error err;
 
-    return text_after(value, TOKEN_PREFIX) || key_authenticate(control, value, &caller, &err) == 0 ||
+    return text_after(value, TOKEN_PREFIX) || sandbox_token_check(control, value, PURPOSE_ENVD, &sandbox, &err) == 0 || key_authenticate(control, value, &caller, &err) == 0 ||
            err.kind != ERROR_UNAUTHORIZED;
 }
 
