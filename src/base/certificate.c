@@ -59,12 +59,16 @@ static bool is_address(const char *name)
 }
 
 /* OpenSSL reads these from one text, so a name must not hold its separator. */
-static bool list_names(const char *const *names, const char *prefix, Buffer *list)
+static bool list_names(const char *const *names, bool are_limits, Buffer *list)
 {
     for (; *names; names++) {
         if (strchr(*names, ','))
             return false;
-        buffer_printf(list, "%s%s%s:%s", list->size ? "," : "", prefix, is_address(*names) ? "IP" : "DNS", *names);
+        buffer_printf(list, "%s%s%s:%s", list->size ? "," : "", are_limits ? "permitted;" : "",
+                      is_address(*names) ? "IP" : "DNS", *names);
+        if (are_limits && is_address(*names))
+            buffer_append_text(list,
+                               strchr(*names, ':') ? "/ffff:ffff:ffff:ffff:ffff:ffff:ffff:ffff" : "/255.255.255.255");
     }
     return true;
 }
@@ -103,7 +107,7 @@ int authority_create(const CertificateRequest *request, Identity *authority, Err
     buffer_append_text(&limits, "critical");
     if (!certificate || !extend(certificate, certificate, NID_basic_constraints, "critical,CA:TRUE,pathlen:0") ||
         !extend(certificate, certificate, NID_key_usage, "critical,keyCertSign,cRLSign") ||
-        (request->names && (!list_names(request->names, "permitted;", &limits) ||
+        (request->names && (!list_names(request->names, true, &limits) ||
                             !extend(certificate, certificate, NID_name_constraints, buffer_text(&limits)))) ||
         !X509_sign(certificate, key, EVP_sha256()))
         return openssl_error(err, "make a certificate authority");
@@ -119,7 +123,7 @@ X509 *authority_issue(const Identity *authority, const CertificateRequest *reque
 
     if (!certificate || !extend(certificate, issuer, NID_basic_constraints, "critical,CA:FALSE") ||
         !extend(certificate, issuer, NID_key_usage, "critical,digitalSignature") ||
-        !extend(certificate, issuer, NID_ext_key_usage, "serverAuth") || !list_names(request->names, "", &names) ||
+        !extend(certificate, issuer, NID_ext_key_usage, "serverAuth") || !list_names(request->names, false, &names) ||
         !extend(certificate, issuer, NID_subject_alt_name, buffer_text(&names)) ||
         !X509_sign(certificate, authority->key, EVP_sha256())) {
         openssl_error(err, "issue a certificate");

@@ -25,7 +25,7 @@ typedef struct {
     const char *common_name;
     int64_t lifetime;
     /*
-     * A leaf is for these names and addresses. An authority is limited to these domains, if there are any.
+     * A leaf is for these names and addresses. An authority is limited to these domains and addresses, if any.
      * A null ends them.
      */
     const char *const *names;

@@ -1,11 +1,16 @@
 #include "base/socket.h"
 
+#include <linux/sockios.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <sys/ioctl.h>
 #include <sys/un.h>
 
 #include "base/text.h"
 
 enum {
     UNIX_BACKLOG = 64,
+    DELIVERY_PAUSE_MAX = 200,
 };
 
 typedef union {
@@ -28,6 +33,26 @@ int socket_connect(int fd, const void *address, socklen_t size, Wait wait, Error
 void socket_set_option(int fd, int level, int name, int value)
 {
     setsockopt(fd, level, name, &value, sizeof value);
+}
+
+static bool is_delivering(int fd)
+{
+    struct tcp_info info;
+    int unacknowledged;
+
+    return ioctl(fd, SIOCOUTQ, &unacknowledged) == 0 && unacknowledged > 0 &&
+           getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof info}) == 0 && info.tcpi_state != TCP_CLOSE;
+}
+
+void socket_wait_delivered(int fd, Wait wait)
+{
+    for (int64_t pause = 1; is_delivering(fd) && wait_pause(pause, wait, &(Error){0}) == 0;)
+        pause = MIN(2 * pause, DELIVERY_PAUSE_MAX);
+}
+
+void socket_reset(int fd)
+{
+    (void)connect(fd, &(struct sockaddr){.sa_family = AF_UNSPEC}, sizeof(struct sockaddr));
 }
 
 static int unix_socket(const char *path, int type, struct sockaddr_un *address, Error *err)

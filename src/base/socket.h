@@ -12,6 +12,11 @@ enum {
 int socket_connect(int fd, const void *address, socklen_t size, Wait wait, Error *err);
 void socket_set_option(int fd, int level, int name, int value);
 
+/* For TCP. Until the peer has acknowledged all that was written, or the connection or the wait has ended. */
+void socket_wait_delivered(int fd, Wait wait);
+/* Resets a TCP connection and wakes whoever waits on it, but leaves the descriptor to its owner. */
+void socket_reset(int fd);
+
 /* These give a non-blocking descriptor, or -1. */
 int unix_listen(const char *path, int type, Error *err);
 int unix_connect(const char *path, int type, Error *err);

@@ -4,7 +4,7 @@
 #include "base/id.h"
 #include "cli/command.h"
 
-/* Readable by all. While FILE_SERVER_LOCK is held, FILE_SERVER has that server's "url", and whether it is "private". */
+/* Readable by all. While FILE_SERVER_LOCK is held, FILE_SERVER has that server's "url", "private" and any own "ca". */
 #define FILE_SERVER "server.json"
 #define FILE_SERVER_LOCK "server.lock"
 /* A private server exits once nobody holds this shared, and then holds it until it has gone. */

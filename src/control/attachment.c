@@ -185,6 +185,10 @@ Attachment *attachment_open(Control *control, const SessionRecord *session, cons
 {
     AUTO_VISIT Visit visit = {0};
 
+    if (session->kind == SESSION_PORT) {
+        error_set(err, ERROR_INVALID, "a port session has no events: use its attach.url");
+        return NULL;
+    }
     if (!options->writes && !options->is_direct && session->state == SESSION_PENDING &&
         json_get_number(session->spec, "columns")) {
         error_field(err, ERROR_INVALID, "pty", "only a WebSocket can start a command on a terminal");

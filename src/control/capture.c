@@ -122,6 +122,7 @@ static int submit_child(Job *job, int index, const Id *capture_id, OperationReco
         .disk_mib = parent->disk_mib,
         .config = json_deep_copy(parent->config),
         .metadata = json_deep_copy(metadata ? metadata : parent->metadata),
+        .ingress = json_deep_copy(parent->ingress),
         .parent = parent->id,
         .term = term_for_fork(job),
         .lifecycle = json_deep_copy(parent->lifecycle),

@@ -27,6 +27,7 @@ typedef struct {
     NodeConfig node;
     Id runtime;             /* for new sandboxes */
     const char *vmm_reason; /* why that one */
+    const char *domain;     /* under which ports have names, as it stands in a URL */
     MachineSize largest;
     uint64_t memory_reserve_mib; /* no VM starts while the host has less available */
     Id operator_keys[2];         /* digests of keys of the default tenant that are not in the records */

@@ -16,6 +16,7 @@
 #include "control/control.h"
 #include "control/files.h"
 #include "control/idle.h"
+#include "control/ports.h"
 
 enum {
     REGISTRY_BUCKETS = 4096,
@@ -46,6 +47,8 @@ typedef struct Sandbox {
     int64_t timers_rest_until;
     Strings writers;      /* the processes whose input a stream holds */
     uint64_t revocations; /* of its sessions */
+    LIST_HEAD(, PortLink) ports;
+    size_t port_count;
 } Sandbox;
 
 typedef struct Admission {
@@ -156,6 +159,16 @@ Id hostname_of(const Id *sandbox);
 Machine *pools_claim(Control *control, const Id *tenant, const Source *source, const char *hostname);
 bool pools_shed(Control *control);
 void *pools_keep_filled(void *control);
+
+/* exposure.c */
+int check_ingress(const json_t *ingress, Error *err);
+int job_change_exposure(Job *job, Error *err);
+bool grant_holds_locked(const Sandbox *sandbox, const PortGrant *grant);
+void ingress_describe(const json_t *ingress, uint16_t port, PortConnection *connection);
+
+/* ports.c. The first cuts the connections whose grant has ended, or whose session this is. The second cuts them all. */
+void ports_review_locked(Sandbox *sandbox, const char *revoked);
+void ports_drain(Sandbox *sandbox, Listener *changed);
 
 /* timers.c */
 void sandbox_touch_locked(Sandbox *sandbox, bool is_command);

@@ -28,6 +28,7 @@ static void drain(Job *job)
 
     if (listener_open(&listener, &job->sandbox->changed, &err) < 0)
         return;
+    ports_drain(job->sandbox, &listener);
     while (has_visits(job->sandbox) && listener_wait(&listener, wait, &err) == 0)
         continue;
 }
@@ -124,7 +125,7 @@ static int update(Job *job, Error *err)
         json_decref(job->next.lifecycle);
         job->next.lifecycle = json_deep_copy(lifecycle);
     }
-    return 0;
+    return job_change_exposure(job, err);
 }
 
 static int pause_guest(Job *job, Error *err)

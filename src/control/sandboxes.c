@@ -25,7 +25,8 @@ static int check_spec(const SandboxSpec *spec, Error *err)
         return error_field(err, ERROR_INVALID, "name", "name is longer than %d bytes", NAME_MAX_BYTES);
     if (spec->from_disk && !id_is_valid(spec->template, SNAPSHOT_PREFIX))
         return error_field(err, ERROR_INVALID, "from_disk", "from_disk needs a snapshot's id as the template");
-    if (check_env(spec->env, false, err) < 0 || check_metadata(spec->metadata, err) < 0)
+    if (check_env(spec->env, false, err) < 0 || check_metadata(spec->metadata, err) < 0 ||
+        check_ingress(spec->ingress, err) < 0)
         return -1;
     return idle_policy_read(spec->lifecycle, &(IdlePolicy){0}, err);
 }
@@ -45,6 +46,7 @@ static SandboxRecord describe(const Caller *caller, const SandboxSpec *spec, con
         .memory_mib = source->shape.size.memory_mib,
         .disk_mib = source->shape.size.disk_mib,
         .config = merge_env(source->config, spec->env),
+        .ingress = json_deep_copy(spec->ingress),
         .metadata = spec->metadata ? json_deep_copy(spec->metadata) : json_object(),
         .lifecycle = spec->lifecycle ? json_deep_copy(spec->lifecycle) : idle_policy_default(),
         .accessed_at = now,

@@ -8,6 +8,7 @@
 typedef struct {
     const char *template, *name;
     json_t *env, *metadata;
+    json_t *ingress; /* see ports.h */
     MachineSize size;
     json_t *lifecycle; /* as idle.h reads it */
     int64_t max_lifetime;

@@ -35,11 +35,14 @@ static int replay(Database *store, const RequestKey *key, SessionRecord *session
 static int create(const Caller *caller, const char *sandbox_id, SessionKind kind, const char *process, json_t *spec,
                   const RequestKey *key, SessionRecord *session, Error *err)
 {
-    static const char *const prefixes[] = {
-        [SESSION_PROCESS] = "proc_", [SESSION_TERMINAL] = "term_", [SESSION_FILE_WATCH] = "watch_"};
+    static const char *const prefixes[] = {[SESSION_PROCESS] = "proc_",
+                                           [SESSION_TERMINAL] = "term_",
+                                           [SESSION_FILE_WATCH] = "watch_",
+                                           [SESSION_PORT] = "port_"};
     Database *store = caller->control->store;
     AUTO(sandbox_unref) Sandbox *sandbox = registry_find(caller, sandbox_id, err);
     int64_t now = clock_wall(), pending = 0;
+    bool is_command = kind == SESSION_PROCESS || kind == SESSION_TERMINAL;
 
     *session = (SessionRecord){.id = id_generate(prefixes[kind]),
                                .tenant = caller->tenant,
@@ -50,15 +53,14 @@ static int create(const Caller *caller, const char *sandbox_id, SessionKind kind
                                .request = key ? *key : (RequestKey){},
                                .created_at = now,
                                .updated_at = now};
-    if (kind != SESSION_FILE_WATCH)
+    if (is_command)
         session->process = process ? id_of(process) : kind == SESSION_PROCESS ? session->id : id_generate("proc_");
     if (!sandbox)
         return -1;
 
     AUTO_RECORD(sandbox_record) SandboxRecord current = {0};
     Error unusable;
-    bool is_usable =
-        sandbox_check_usable(sandbox, kind == SESSION_FILE_WATCH ? FOR_ACCESS : FOR_COMMAND, &unusable) == 0;
+    bool is_usable = sandbox_check_usable(sandbox, is_command ? FOR_COMMAND : FOR_ACCESS, &unusable) == 0;
     AUTO(sql_rollback) Database *transaction = sql_begin(store, err);
     int seen = transaction ? replay(store, key, session, err) : -1;
 
@@ -114,6 +116,15 @@ int session_for_watch(const Caller *caller, const char *sandbox, const WatchSpec
                   session, err);
 }
 
+int session_for_port(const Caller *caller, const char *sandbox, uint16_t port, const char *protocol,
+                     const RequestKey *key, SessionRecord *session, Error *err)
+{
+    if (!text_equal(protocol, "http") && !text_equal(protocol, "tcp"))
+        return error_field(err, ERROR_INVALID, "protocol", "protocol must be http or tcp");
+    return create(caller, sandbox, SESSION_PORT, NULL, json_pack("{si ss}", "port", port, "protocol", protocol), key,
+                  session, err);
+}
+
 int session_for_process(const Caller *caller, const char *sandbox, const char *process, const RequestKey *key,
                         SessionRecord *session, Error *err)
 {
@@ -156,6 +167,7 @@ int session_revoke(const Caller *caller, const char *sandbox_id, const char *id,
     LOCK(&sandbox->lock);
 
     sandbox->revocations++;
+    ports_review_locked(sandbox, id);
     notifier_notify(&sandbox->changed);
     return 0;
 }

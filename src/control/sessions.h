@@ -28,6 +28,9 @@ int session_for_command(const Caller *caller, const char *sandbox, SessionKind k
                         const RequestKey *key, SessionRecord *session, Error *err);
 int session_for_watch(const Caller *caller, const char *sandbox, const WatchSpec *spec, const RequestKey *key,
                       SessionRecord *session, Error *err);
+/* A port session's token opens connections to that port (ports.h). The protocol is "http" or "tcp". */
+int session_for_port(const Caller *caller, const char *sandbox, uint16_t port, const char *protocol,
+                     const RequestKey *key, SessionRecord *session, Error *err);
 /* For a process that was started already. */
 int session_for_process(const Caller *caller, const char *sandbox, const char *process, const RequestKey *key,
                         SessionRecord *session, Error *err);

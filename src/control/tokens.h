@@ -6,6 +6,8 @@
 
 #include "control/control.h"
 
+#define PURPOSE_ENVD "envd" /* E2B's access token */
+
 /* A token for one purpose is no use for another. */
 Id sandbox_token(const Control *control, const Id *sandbox, const char *purpose);
 /* Gives the sandbox that the token is for, which may be gone. */

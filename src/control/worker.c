@@ -86,6 +86,7 @@ static void publish_locked(Job *job)
     sandbox_record_free(&sandbox->record);
     record_copy(&SANDBOXES, &job->next, &sandbox->record);
     idle_policy_read(sandbox->record.lifecycle, &sandbox->policy, &checked_before);
+    ports_review_locked(sandbox, NULL);
     sandbox->machine = job->machine;
     snapshot_record_free(&job->snapshot);
     notifier_notify(&sandbox->changed);

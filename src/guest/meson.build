@@ -10,6 +10,7 @@ agent_sources = files(
   'network.c',
   'once.c',
   'output.c',
+  'ports.c',
   'processes.c',
   'samples.c',
   'server.c',

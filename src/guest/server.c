@@ -9,6 +9,7 @@
 #include "guest/diff.h"
 #include "guest/files.h"
 #include "guest/greeting.h"
+#include "guest/ports.h"
 #include "guest/samples.h"
 #include "guest/standing.h"
 #include "guest/tracking.h"
@@ -16,7 +17,7 @@
 #include "guest/watch.h"
 
 enum {
-    CONNECTIONS_MAX = 1024,
+    CONNECTIONS_MAX = 2048,
     REQUEST_TIMEOUT = 60 * 1000,
     ACCEPT_PAUSE = 10,
     /* Little is queued unsent, so that what a writer sees of a reader's progress is recent. */
@@ -45,6 +46,7 @@ static Handler *const HANDLERS[] = {
     [REQUEST_TRACK] = handle_track,
     [REQUEST_CHANGED] = handle_changed,
     [REQUEST_DIFF] = handle_diff,
+    [REQUEST_CONNECT] = handle_connect,
     [REQUEST_WATCH_OPEN] = handle_watch_open,
     [REQUEST_WATCH_READ] = handle_watch_read,
     [REQUEST_WATCH_CLOSE] = handle_watch_close,
@@ -72,10 +74,9 @@ void server_drop_others(const Request *request)
 {
     LOCK(&server.lock);
 
-    /* Connecting to no address resets a TCP socket and wakes its thread, but leaves the descriptor to its owner. */
     FOR_EACH (other, server.requests) {
         if (*other && *other != request)
-            (void)connect((*other)->fd, &(struct sockaddr){.sa_family = AF_UNSPEC}, sizeof(struct sockaddr));
+            socket_reset((*other)->fd);
     }
 }
 

@@ -102,8 +102,8 @@ static bool is_our_credential(Control *control, const char *value)
     Id sandbox;
     Error err;
 
-    return text_after(value, TOKEN_PREFIX) || sandbox_token_check(control, value, PURPOSE_ENVD, &sandbox, &err) == 0 || key_authenticate(control, value, &caller, &err) == 0 ||
-           err.kind != ERROR_UNAUTHORIZED;
+    return text_after(value, TOKEN_PREFIX) || sandbox_token_check(control, value, PURPOSE_ENVD, &sandbox, &err) == 0 ||
+           key_authenticate(control, value, &caller, &err) == 0 || err.kind != ERROR_UNAUTHORIZED;
 }
 
 static const char *filter_request(void *context, const char *name, const char *value)

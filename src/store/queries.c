@@ -281,8 +281,8 @@ int store_advance_session(Database *store, const char *id, SessionState state, E
     return change(
         store,
         "UPDATE sessions SET state = CASE WHEN state = 'closed' AND $2 = 'open' THEN state ELSE $2 END,"
-        " attach_count = attach_count + $3, spec = CASE WHEN kind = 'file_watch' THEN spec END, updated_at = $4"
-        " WHERE id = $1 AND state <> 'revoked'",
+        " attach_count = attach_count + $3, spec = CASE WHEN kind IN ('file_watch', 'port') THEN spec END,"
+        " updated_at = $4 WHERE id = $1 AND state <> 'revoked'",
         VALUES(TEXT(id), TEXT(SESSION_STATE_NAMES[state]), NUMBER(state == SESSION_OPEN), NUMBER(clock_wall())), err);
 }
 

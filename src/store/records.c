@@ -55,6 +55,7 @@ const char *const SESSION_KIND_NAMES[SESSION_KINDS + 1] = {
     [SESSION_PROCESS] = "process",
     [SESSION_TERMINAL] = "terminal",
     [SESSION_FILE_WATCH] = "file_watch",
+    [SESSION_PORT] = "port",
 };
 
 const char *const SESSION_STATE_NAMES[SESSION_STATES + 1] = {
@@ -101,6 +102,7 @@ static const Column SANDBOX_COLUMNS[] = {
     COLUMN(SandboxRecord, disk_mib, NUMBER),
     COLUMN(SandboxRecord, config, JSON),
     COLUMN(SandboxRecord, metadata, JSON),
+    COLUMN(SandboxRecord, ingress, JSON),
     COLUMN(SandboxRecord, parent, ID),
     COLUMN(SandboxRecord, machine, ID),
     COLUMN(SandboxRecord, rest, ID),

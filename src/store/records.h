@@ -116,10 +116,11 @@ typedef struct {
     int64_t vcpus, memory_mib, disk_mib;
     json_t *config; /* the template's, with the sandbox's own env merged in */
     json_t *metadata;
-    Id parent;     /* that it was forked from */
-    Id machine;    /* of a stopped or failed one, only the disk is left */
-    Id rest;       /* the snapshot of its last suspend, which is kept so that the next stores only what changed */
-    int64_t epoch; /* counts the times that its processes were replaced, by a rollback or a start */
+    json_t *ingress; /* who may reach its ports (control/ports.h), or null */
+    Id parent;       /* that it was forked from */
+    Id machine;      /* of a stopped or failed one, only the disk is left */
+    Id rest;         /* the snapshot of its last suspend, which is kept so that the next stores only what changed */
+    int64_t epoch;   /* counts the times that its processes were replaced, by a rollback or a start */
     json_t *lifecycle;
     int64_t accessed_at, commanded_at, deletes_at;
     char *failure;
@@ -233,6 +234,7 @@ typedef enum {
     SESSION_PROCESS,
     SESSION_TERMINAL,
     SESSION_FILE_WATCH,
+    SESSION_PORT,
     SESSION_KINDS,
 } SessionKind;
 

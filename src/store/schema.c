@@ -92,6 +92,8 @@ static const char *const MIGRATIONS[] = {
     "CREATE TABLE cached_steps ("
     "  tenant TEXT NOT NULL REFERENCES tenants ON DELETE CASCADE, key TEXT NOT NULL, result TEXT NOT NULL,"
     "  size BIGINT NOT NULL, used_at BIGINT NOT NULL, PRIMARY KEY (tenant, key));",
+
+    "ALTER TABLE sandboxes ADD COLUMN ingress TEXT;",
 };
 
 static bool read_version(void *version, const SqlValue *row)

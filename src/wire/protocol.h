@@ -54,6 +54,9 @@ typedef enum {
     REQUEST_CHANGED = 73, /* TIME SEQUENCE -> ITEM{PATH ROOT TIME CHANGE*}* OK{tracking} */
     REQUEST_DIFF = 74, /* PATH -> ITEM{PATH CHANGE MODE FINGERPRINT}* OK: against the template, with all below each */
 
+    /* Ports. */
+    REQUEST_CONNECT = 80, /* PORT -> OK, and from then on the bytes of a TCP connection to it, with no frames */
+
     /* Standing watches, each named by its KEY. With OFFSET a read waits for changes, and they stay until one passes
      * them. */
     REQUEST_WATCH_OPEN = 100,  /* PATH USER RECURSIVE DETAILS REMOTE -> OK */
@@ -130,6 +133,8 @@ typedef enum {
     FIELD_OBSERVED_SINCE = 97,
     FIELD_RETAINED_SINCE = 98,
     FIELD_OVERFLOWED = 99,
+
+    FIELD_PORT = 112,
 
     /* With DETAILS an entry also has OWNER GROUP METADATA*, and for a link REAL_PATH REAL_MODE. */
     FIELD_DETAILS = 140,

@@ -9,7 +9,8 @@ import jsonschema
 import openapi_spec_validator
 import websocket
 
-from support.api import TIMEOUT, read_events
+from support.api import TIMEOUT, Sandbox, read_events
+from support.ports import HTTP, open_socket, start_services
 
 EVENTS = {"Accept": "text/event-stream"}
 
@@ -66,7 +67,8 @@ class Client:
         with self.api.open(method, target, body, headers) as response:
             assert response.status == (status or int(min(operation["responses"]))), response.read()
             described = self.resolve(operation["responses"]["default" if status else str(response.status)])
-            yield response, described["content"][response.headers.get_content_type()].get("schema")
+            kind = "*/*" if "*/*" in described["content"] else response.headers.get_content_type()
+            yield response, described["content"][kind].get("schema")
 
     def __call__(self, name, body=None, **options):
         with self.open(name, body, **options) as (response, schema):
@@ -154,6 +156,18 @@ def try_terminal(call):
     call.untried.remove("attachSocket")
 
 
+def try_ports(call):
+    call.ids.update(port=HTTP)
+    start_services(Sandbox(call.api, call.ids["sandbox_id"]))
+    session = call("createPortSession", {"port": HTTP, "protocol": "http"})
+    token = call.use(session)
+    assert json.loads(call("proxyRequest", headers=token))["target"] == "/?"
+    with open_socket(call.api, call.operations["openTunnel"][1].format(**call.ids), header=token):
+        call.untried.remove("openTunnel")
+    assert [call("openPort", {"visibility": "private"})["exposure"]] == call("listPorts")["exposures"]
+    call("closePort", {"protocol": "tcp"})
+
+
 def try_files(call):
     call("makeDirectory", {"path": "/tmp/d", "parents": True})
     call("enableTracking", {"roots": ["/tmp/d"], "exclude_globs": ["*.o"]})
@@ -232,6 +246,7 @@ def test_every_operation_takes_and_gives_what_the_document_says(api):
     try_creating(call)
     try_commands(call)
     try_terminal(call)
+    try_ports(call)
     try_files(call)
     try_errors(call)
     try_timers(call)

@@ -1,5 +1,6 @@
 # Each name is a program, made of test_NAME.c. They run in the project's root, by `meson test -C build [NAME]`.
 unit_tests = [
+  'bridge',
   'clock',
   'digest',
   'dockerfile',
@@ -11,6 +12,7 @@ unit_tests = [
   'message',
   'multipart',
   'output',
+  'port_host',
   'routes',
   'store',
   'text',

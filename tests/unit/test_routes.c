@@ -21,11 +21,16 @@ static json_t *read_document(void)
     return document;
 }
 
+static const char *documented_method(const Route *route)
+{
+    return text_equal(route->method, ANY_METHOD) ? "GET" : route->method;
+}
+
 static json_t *operation_of(const json_t *document, const Route *route)
 {
     char method[16];
 
-    TEXT_COPY(method, route->method);
+    TEXT_COPY(method, documented_method(route));
     for (char *c = method; *c; c++)
         *c = (char)tolower((unsigned char)*c);
 
@@ -39,7 +44,7 @@ static json_t *operation_of(const json_t *document, const Route *route)
 static bool is_routed(const char *method, const char *path)
 {
     for (const Route *route = ROUTES; route < ROUTES + ROUTE_COUNT; route++) {
-        if (strcasecmp(route->method, method) == 0 && text_equal(route->pattern, path))
+        if (strcasecmp(documented_method(route), method) == 0 && text_equal(route->pattern, path))
             return true;
     }
     return false;

@@ -10,11 +10,9 @@
 #include "control/keys.h"
 #include "control/tokens.h"
 
-#define TOKEN_PURPOSE "envd"
-
 Id e2b_access_token(const Control *control, const Id *sandbox)
 {
-    return sandbox_token(control, sandbox, TOKEN_PURPOSE);
+    return sandbox_token(control, sandbox, PURPOSE_ENVD);
 }
 
 static int check_key(E2bRequest *request, Error *err)
@@ -36,7 +34,7 @@ static int check_token(E2bRequest *request, const char *token, Error *err)
 {
     Id sandbox;
 
-    if (sandbox_token_check(request->caller.control, token, TOKEN_PURPOSE, &sandbox, err) < 0)
+    if (sandbox_token_check(request->caller.control, token, PURPOSE_ENVD, &sandbox, err) < 0)
         return -1;
     if (id_is_set(&request->sandbox) && !text_equal(request->sandbox.text, sandbox.text))
         return error_set(err, ERROR_UNAUTHORIZED, "the access token is another sandbox's");
@@ -89,7 +87,7 @@ static int check_signature(E2bRequest *request, Error *err)
 
         found = signature_fits(&url, &token);
     } else {
-        found = sandbox_token_search(control, TOKEN_PURPOSE, signature_fits, &url, &request->sandbox, err);
+        found = sandbox_token_search(control, PURPOSE_ENVD, signature_fits, &url, &request->sandbox, err);
     }
     return found == 0 ? error_set(err, ERROR_UNAUTHORIZED, "invalid signature") : MIN(found, 0);
 }

@@ -109,8 +109,11 @@ static int serve(Request *request, Error *err)
     if (query)
         *query++ = '\0';
     if (route_request(request, path, err) < 0 ||
-        (request->route->access == ACCESS_API_KEY && authenticate(request, err) < 0) ||
-        url_parse_query(query ? query : "", &request->query, err) < 0)
+        (request->route->access == ACCESS_API_KEY && authenticate(request, err) < 0))
+        return -1;
+    if (request->route->body == BODY_RELAYED)
+        return request->route->handler(request, err);
+    if (url_parse_query(query ? query : "", &request->query, err) < 0)
         return -1;
     if (http_header(head, "Content-Encoding") && !http_header_lists(head, "Content-Encoding", "identity"))
         return error_set(err, ERROR_MEDIA_TYPE, "send the body without Content-Encoding");

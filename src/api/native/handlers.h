@@ -38,6 +38,10 @@ int reply_handle(Request *request, OperationRecord *operation, Error *err);
 /* sessions.c */
 Handler create_command, create_process_session, create_terminal_session, create_watch_session, attach_to_process,
     list_sessions, get_session, revoke_session;
+json_t *session_json(const Request *request, const SessionRecord *session);
+
+/* ports.c */
+Handler create_port_session, proxy_session, tunnel_session, list_ports, expose_port;
 
 /* processes.c */
 Handler list_processes, get_process, kill_process, signal_process;

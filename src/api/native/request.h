@@ -18,8 +18,11 @@ typedef enum {
 typedef enum {
     BODY_JSON, /* none reads as {} */
     BODY_LARGE_JSON,
-    BODY_STREAM, /* the handler reads it */
+    BODY_STREAM,  /* the handler reads it */
+    BODY_RELAYED, /* like the query, and any segments that follow the pattern, it is not ours to read */
 } BodyKind;
+
+#define ANY_METHOD "*"
 
 typedef struct {
     const char *method, *pattern;

@@ -24,6 +24,20 @@ static bool is_id(const char *parameter)
     return id_prefix(parameter) != NULL;
 }
 
+static bool match(const Route *route, const char *path, Strings *parameters)
+{
+    const char *end = path;
+
+    if (route->body != BODY_RELAYED)
+        return route_match(route->pattern, path, is_id, parameters);
+    for (const char *slash = route->pattern; slash && *end; slash = strchr(slash + 1, '/'))
+        end = strchrnul(end + 1, '/');
+
+    AUTO(free) char *start = text_printf("%.*s", (int)(end - path), path);
+
+    return route_match(route->pattern, start, is_id, parameters);
+}
+
 static int check_ids(const Strings *parameters, Error *err)
 {
     for (size_t i = 0; i < parameters->count; i += 2) {
@@ -45,11 +59,12 @@ int route_request(Request *request, const char *path, Error *err)
     if (text_after(path, "/api/v1/"))
         path += strlen("/api");
     for (const Route *route = ROUTES; route < ROUTES + ROUTE_COUNT; route++) {
-        if (!route_match(route->pattern, path, is_id, NULL))
+        if (!match(route, path, NULL))
             continue;
-        if (text_equal(route->method, method) || (route->access == ACCESS_PUBLIC && text_equal(method, "HEAD"))) {
+        if (text_equal(route->method, method) || text_equal(route->method, ANY_METHOD) ||
+            (route->access == ACCESS_PUBLIC && text_equal(method, "HEAD"))) {
             request->route = route;
-            route_match(route->pattern, path, is_id, &request->parameters);
+            match(route, path, &request->parameters);
             return check_ids(&request->parameters, err);
         }
         buffer_printf(&allowed, "%s%s", allowed.size ? ", " : "", route->method);

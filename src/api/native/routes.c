@@ -43,6 +43,13 @@ const Route ROUTES[] = {
     {"GET", "/v1/sessions/{session_id}/events", stream_session, .access = ACCESS_SESSION},
     {"GET", "/v1/sessions/{session_id}/attach", attach_socket, .access = ACCESS_SESSION},
 
+    {"POST", SANDBOX "/port-sessions", .handler = create_port_session},
+    {ANY_METHOD, "/v1/sessions/{session_id}/proxy", proxy_session, ACCESS_SESSION, .body = BODY_RELAYED},
+    {"GET", "/v1/sessions/{session_id}/tunnel", tunnel_session, .access = ACCESS_SESSION},
+    {"GET", SANDBOX "/ports", .handler = list_ports},
+    {"POST", SANDBOX "/ports/{port}/open", expose_port, .variant = true},
+    {"POST", SANDBOX "/ports/{port}/close", expose_port, .variant = false},
+
     {"GET", SANDBOX "/processes", .handler = list_processes},
     {"GET", SANDBOX "/processes/{process_id}", .handler = get_process},
     {"POST", SANDBOX "/processes/{process_id}:kill", .handler = kill_process},

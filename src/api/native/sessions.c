@@ -15,7 +15,14 @@ static json_t *attach_json(const Request *request, const SessionRecord *session)
         return json_null();
 
     Token token = session_token(request->caller.control, session);
+    const char *protocol = json_get_text(session->spec, "protocol");
 
+    if (session->kind == SESSION_PORT)
+        return json_pack(
+            "{so sn ss so s[ss]}", "url",
+            json_sprintf("/v1/sessions/%s/%s", session->id.text, text_equal(protocol, "tcp") ? "tunnel" : "proxy"),
+            "events_url", "token", token.text, "expires_at", json_time(token.expires_at), "token_transport",
+            "authorization_header", "sec_websocket_protocol");
     return json_pack("{so so ss so s[sss]}", "url", json_sprintf("/v1/sessions/%s/attach", session->id.text),
                      "events_url", json_sprintf("/v1/sessions/%s/events", session->id.text), "token", token.text,
                      "expires_at", json_time(token.expires_at), "token_transport", "authorization_header",
@@ -38,16 +45,16 @@ static json_t *common_json(const Request *request, const SessionRecord *session,
     return json;
 }
 
-static json_t *session_json(const Request *request, const SessionRecord *session)
+json_t *session_json(const Request *request, const SessionRecord *session)
 {
-    json_t *json = common_json(request, session, "id");
+    json_t *json = common_json(request, session, "id"), *port = json_object_get(session->spec, "port");
 
     json_set(json, "kind", json_text(SESSION_KIND_NAMES[session->kind]));
     json_set(json, "reconnect_count", json_integer(MAX(session->attach_count - 1, 0)));
     json_set(json, "last_reconnect_reason", json_null());
     json_set(json, "scopes", json_pack("[o]", json_sprintf("%s:connect", SESSION_KIND_NAMES[session->kind])));
-    json_set(json, "target_port", json_null());
-    json_set(json, "target_protocol", json_null());
+    json_set(json, "target_port", json_incref(port ? port : json_null()));
+    json_set(json, "target_protocol", json_text(json_get_text(session->spec, "protocol")));
     json_set(json, "target_path", json_text(json_get_text(session->spec, "path")));
     return json;
 }
@@ -151,13 +158,13 @@ int create_watch_session(Request *request, Error *err)
 
 int list_sessions(Request *request, Error *err)
 {
-    static const char *const unbuilt_kinds[] = {"port", "protocol", NULL};
+    static const char *const unbuilt_kinds[] = {"protocol", NULL};
     const char *kind = query_text(request, "kind");
     AUTO_RECORDS Records records = {0};
     Page page;
 
     if (kind && text_index(SESSION_KIND_NAMES, kind) < 0 && text_index(unbuilt_kinds, kind) < 0)
-        return error_field(err, ERROR_INVALID, "kind", "kind must be process, terminal or file_watch");
+        return error_field(err, ERROR_INVALID, "kind", "kind must be process, terminal, file_watch or port");
     if (query_page(request, &page, err) < 0)
         return -1;
 

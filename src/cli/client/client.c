@@ -47,6 +47,7 @@ int client_init(Client *client, const char *url, const char *key, const char *au
         if (*c < ' ' || *c > '~')
             return error_set(err, ERROR_INVALID, "the API key has a character that is not printable ASCII");
     }
+    client->authority_path = client->origin.is_tls ? text_duplicate(authority_path) : NULL;
     return client->origin.is_tls && !(client->tls = tls_client_context(authority_path, err)) ? -1 : 0;
 }
 
@@ -62,6 +63,7 @@ void client_free(Client *client)
     SSL_CTX_free(client->tls);
     free(client->url);
     free(client->key);
+    free(client->authority_path);
 }
 
 int error_from_json(const json_t *json, Error *err)

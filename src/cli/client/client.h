@@ -12,6 +12,7 @@
 
 typedef struct {
     char *url, *key;
+    char *authority_path; /* or null, for the system's or for plain HTTP */
     Origin origin;
     SSL_CTX *tls;
     HttpClient *connection; /* kept from one call to the next, or null */

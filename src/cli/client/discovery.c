@@ -40,12 +40,13 @@ LocalServer local_server_probe(int data_dir)
         return server;
 
     AUTO(json_decref) json_t *json = json_parse_file(data_dir, FILE_SERVER, &absent);
-    const char *url = json_get_text(json, "url");
+    const char *url = json_get_text(json, "url"), *authority = json_get_text(json, "ca");
 
     server.presence = !url                                             ? SERVER_IN_TRANSIT
                       : json_is_true(json_object_get(json, "private")) ? SERVER_PRIVATE
                                                                        : SERVER_PUBLIC;
     TEXT_COPY(server.url, url ? url : "");
+    TEXT_COPY(server.authority_path, authority ? authority : "");
     return server;
 }
 
@@ -64,31 +65,36 @@ int client_open_local(Client *client, const Invocation *invocation, int data_dir
 {
     /* A key in the environment was meant for some other server than one that has only just been started. */
     const char *given = server->presence == SERVER_PRIVATE ? NULL : option_text(invocation, &API_KEY_OPTION);
+    const char *authority = option_text(invocation, &CA_OPTION);
     char stored[ID_MAX];
 
     if (!given && file_read_text(data_dir, FILE_API_KEY, stored, sizeof stored, err) < 0)
         return error_wrap(err, "no API key: set BERTH_API_KEY, or run eval \"$(sudo berth env)\"");
-    return client_init(client, server->url, given ? given : stored, option_text(invocation, &CA_OPTION), err);
+    if (!authority && *server->authority_path)
+        authority = server->authority_path;
+    return client_init(client, server->url, given ? given : stored, authority, err);
 }
 
-/* The key in the data directory goes to that directory's server, and to no other. */
-static int open_without_key(Client *client, const Invocation *invocation, const char *url, Error *err)
+/* The key and the authority in the data directory are for that directory's server, and for no other. */
+static int open_by_url(Client *client, const Invocation *invocation, const char *url, Error *err)
 {
+    const char *key = option_text(invocation, &API_KEY_OPTION);
     AUTO_FD int dir = data_dir_open(invocation, err);
     LocalServer server = dir < 0 ? (LocalServer){.presence = SERVER_NONE} : local_server_probe(dir);
 
-    if (server.presence != SERVER_PUBLIC || !text_equal(server.url, url))
+    if (server.presence == SERVER_PUBLIC && text_equal(server.url, url))
+        return client_open_local(client, invocation, dir, &server, err);
+    if (!key)
         return error_set(err, ERROR_UNAUTHORIZED, "no API key for %s: set BERTH_API_KEY", url);
-    return client_open_local(client, invocation, dir, &server, err);
+    return client_init(client, url, key, option_text(invocation, &CA_OPTION), err);
 }
 
 int client_open(Client *client, const Invocation *invocation, Error *err)
 {
-    const char *url = option_text(invocation, &URL_OPTION), *key = option_text(invocation, &API_KEY_OPTION);
+    const char *url = option_text(invocation, &URL_OPTION);
 
     if (url)
-        return key ? client_init(client, url, key, option_text(invocation, &CA_OPTION), err)
-                   : open_without_key(client, invocation, url, err);
+        return open_by_url(client, invocation, url, err);
 
     AUTO_FD int dir = data_dir_open(invocation, err);
     LocalServer server;

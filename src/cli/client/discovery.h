@@ -24,6 +24,7 @@ typedef enum {
 typedef struct {
     ServerPresence presence;
     char url[320];
+    char authority_path[PATH_MAX]; /* empty unless it made its own certificate */
 } LocalServer;
 
 /* Gives a descriptor of the data directory, which must have been set up. */
