@@ -1,5 +1,6 @@
 /* The jobs that capture a sandbox: into the vault, or into forks. Each can be run again after a crash. */
 #include "base/text.h"
+#include "control/egress.h"
 #include "control/internal.h"
 #include "control/operations.h"
 #include "control/snapshots.h"
@@ -18,6 +19,19 @@ static Snapshot *capture(Job *job, const Id *id, bool runs_on, Error *err)
 
     return machine_capture(job->machine, id, &(CaptureOptions){is_paused, runs_on && !is_paused ? hostname.text : NULL},
                            err);
+}
+
+/* Whoever starts from a snapshot is as confined as its sandbox was, but gets none of its credentials. */
+static json_t *config_to_hand_on(Job *job)
+{
+    json_t *config = json_deep_copy(job->next.config), *policy = sandbox_policy(job->sandbox);
+
+    json_object_del(config, CONFIG_NETWORK_POLICY);
+    if (policy) {
+        json_object_del(policy, "network_credential_rules");
+        json_set(config, CONFIG_NETWORK_POLICY, policy);
+    }
+    return config;
 }
 
 static void describe(Job *job, const Id *id, bool is_rest, const Receipt *receipt)
@@ -39,7 +53,7 @@ static void describe(Job *job, const Id *id, bool is_rest, const Receipt *receip
         .vcpus = sandbox->vcpus,
         .memory_mib = sandbox->memory_mib,
         .disk_mib = sandbox->disk_mib,
-        .config = json_incref(sandbox->config),
+        .config = config_to_hand_on(job),
         .created_at = clock_wall(),
     };
 }
@@ -90,6 +104,8 @@ int job_checkpoint(Job *job, Error *err)
         job->snapshot.is_rest = false;
         job->snapshot.name = text_duplicate(json_get_text(arguments, "name"));
         job->snapshot.created_at = clock_wall();
+        json_decref(job->snapshot.config);
+        job->snapshot.config = config_to_hand_on(job);
     }
     job->snapshot.is_for_boot = json_is_true(json_object_get(arguments, "for_boot"));
     json_set(job->result, "snapshot_id", json_text(id.text));
@@ -108,6 +124,7 @@ Id fork_capture_id(const OperationRecord *operation)
 static int submit_child(Job *job, int index, const Id *capture_id, OperationRecord *creation, Error *err)
 {
     json_t *metadata = json_object_get(job->operation->arguments, "metadata");
+    json_t *policy = json_object_get(job->operation->arguments, "network_policy");
     const SandboxRecord *parent = &job->next;
     RequestKey key = {.hash = *capture_id};
     int64_t now = clock_wall();
@@ -126,6 +143,7 @@ static int submit_child(Job *job, int index, const Id *capture_id, OperationReco
         .parent = parent->id,
         .term = term_for_fork(job),
         .lifecycle = json_deep_copy(parent->lifecycle),
+        .network_policy = policy ? json_deep_copy(policy) : sandbox_policy(job->sandbox),
         .accessed_at = now,
         .commanded_at = now,
         .deletes_at = parent->deletes_at,

@@ -1,6 +1,7 @@
 #include "control/sandboxes.h"
 
 #include "base/text.h"
+#include "control/egress.h"
 #include "control/internal.h"
 #include "control/snapshots.h"
 #include "node/agent.h"
@@ -31,7 +32,8 @@ static int check_spec(const SandboxSpec *spec, Error *err)
     return idle_policy_read(spec->lifecycle, &(IdlePolicy){0}, err);
 }
 
-static SandboxRecord describe(const Caller *caller, const SandboxSpec *spec, const Source *source)
+/* Takes the policy. */
+static SandboxRecord describe(const Caller *caller, const SandboxSpec *spec, const Source *source, json_t *policy)
 {
     int64_t now = clock_wall();
 
@@ -49,6 +51,7 @@ static SandboxRecord describe(const Caller *caller, const SandboxSpec *spec, con
         .ingress = json_deep_copy(spec->ingress),
         .metadata = spec->metadata ? json_deep_copy(spec->metadata) : json_object(),
         .lifecycle = spec->lifecycle ? json_deep_copy(spec->lifecycle) : idle_policy_default(),
+        .network_policy = policy,
         .accessed_at = now,
         .commanded_at = now,
         .deletes_at = spec->max_lifetime ? now + spec->max_lifetime : 0,
@@ -62,12 +65,14 @@ int sandbox_create(const Caller *caller, const SandboxSpec *spec, const RequestK
                    Error *err)
 {
     AUTO_SOURCE Source source = {0};
+    json_t *policy = NULL;
     int seen = operation_replay(caller->control, key, operation, err);
 
-    if (seen != 0 || check_spec(spec, err) < 0 || source_resolve(caller, spec->template, spec->size, &source, err) < 0)
+    if (seen != 0 || check_spec(spec, err) < 0 || source_resolve(caller, spec->template, spec->size, &source, err) < 0 ||
+        egress_choose_policy(caller, spec->network_policy, source.config, &policy, err) < 0)
         return seen > 0 ? 0 : -1;
 
-    SandboxRecord record = describe(caller, spec, &source);
+    SandboxRecord record = describe(caller, spec, &source, policy);
     AUTO(sandbox_unref) Sandbox *sandbox = sandbox_new(caller->control, &record);
     json_t *arguments = id_is_set(&source.snapshot.id)
                             ? json_pack("{ss sb}", "snapshot", source.snapshot.id.text, "from_disk", spec->from_disk)
@@ -82,6 +87,37 @@ int sandbox_act(const Caller *caller, const char *id, Action action, const Reque
     return operation_request(caller, id, action, NULL, key, operation, err);
 }
 
+static bool changes_size(const SandboxRecord *record, MachineSize size)
+{
+    return (size.vcpus && size.vcpus != record->vcpus) || (size.memory_mib && size.memory_mib != record->memory_mib);
+}
+
+/* The rest of an update must not be bound to fail once the policy has changed. */
+static int check_resizable(Sandbox *sandbox, MachineSize size, Error *err)
+{
+    LOCK(&sandbox->lock);
+
+    if (changes_size(&sandbox->record, size) && sandbox_expected_state_locked(sandbox) != SANDBOX_STOPPED)
+        return error_set(err, ERROR_CONFLICT, "a guest cannot change size while it has its memory: stop it first");
+    return 0;
+}
+
+/* Gives 1 if that was all of the update, which then has its operation. A repeated request sets nothing again. */
+static int update_policy(const Caller *caller, const char *id, const SandboxChange *change, const RequestKey *key,
+                         OperationRecord *operation, Error *err)
+{
+    int seen = operation_replay(caller->control, key, operation, err);
+    AUTO(sandbox_unref) Sandbox *sandbox = seen == 0 ? registry_find(caller, id, err) : NULL;
+
+    if (!sandbox)
+        return seen > 0 ? 1 : -1;
+    if (check_resizable(sandbox, change->size, err) < 0 || sandbox_set_policy(caller, id, change->network_policy, err) < 0)
+        return -1;
+    if (change->metadata || change->lifecycle || change->size.vcpus || change->size.memory_mib)
+        return 0;
+    return operation_record_done(sandbox, ACTION_UPDATE, key, operation, err) < 0 ? -1 : 1;
+}
+
 int sandbox_update(const Caller *caller, const char *id, const SandboxChange *change, const RequestKey *key,
                    OperationRecord *operation, Error *err)
 {
@@ -92,6 +128,11 @@ int sandbox_update(const Caller *caller, const char *id, const SandboxChange *ch
     if (check_metadata(change->metadata, err) < 0 || idle_policy_read(change->lifecycle, &(IdlePolicy){0}, err) < 0 ||
         check_size(caller->control, &checked, err) < 0)
         return -1;
+
+    int is_done = change->sets_policy ? update_policy(caller, id, change, key, operation, err) : 0;
+
+    if (is_done != 0)
+        return MIN(is_done, 0);
     return operation_request(caller, id, ACTION_UPDATE,
                              json_pack("{sO* sO* sI sI}", "metadata", change->metadata, "lifecycle", change->lifecycle,
                                        "vcpus", (json_int_t)change->size.vcpus, "memory_mib",
@@ -206,6 +247,7 @@ int sandbox_stats(const Caller *caller, const char *id, SandboxStats *stats, Err
         .disk_used = agent_number(&frame, FIELD_DISK_USED),
         .bytes_sent = agent_number(&frame, FIELD_BYTES_SENT),
         .bytes_received = agent_number(&frame, FIELD_BYTES_RECEIVED),
+        .gateway = machine_egress_counters(visit.machine),
     };
     return 0;
 }

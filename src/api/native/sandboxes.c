@@ -3,6 +3,7 @@
 #include "api/native/fields.h"
 #include "api/native/handlers.h"
 #include "base/text.h"
+#include "control/egress.h"
 
 enum {
     DELETED_AT_ONCE = 500,
@@ -30,17 +31,27 @@ int read_size(const json_t *body, MachineSize *size, Error *err)
     return 0;
 }
 
-static json_t *conditions_json(const SandboxRecord *record)
+static json_t *network_condition_json(const Request *request, const SandboxRecord *record)
+{
+    bool is_running = record->state == SANDBOX_RUNNING;
+    bool is_ready = is_running && sandbox_network_is_ready(&request->caller, record->id.text);
+    bool is_down = is_running && !is_ready;
+
+    return json_pack("{ss ss ss ss}", "condition_type", "network_ready", "status", is_ready ? "true" : "false", "reason",
+                     is_down ? "gateway_unavailable" : SANDBOX_STATE_NAMES[record->state], "message",
+                     is_down ? "nothing leaves the sandbox until its gateway is back" : "");
+}
+
+static json_t *conditions_json(const Request *request, const SandboxRecord *record)
 {
     bool has_failed = record->state == SANDBOX_FAILED;
     const char *reason = !has_failed               ? SANDBOX_STATE_NAMES[record->state]
                          : record->workload_failed ? "workload_failure"
                                                    : "platform_failure";
 
-    return json_pack("[{ss ss ss so} {ss ss ss ss}]", "condition_type", "ready", "status",
+    return json_pack("[{ss ss ss so} o]", "condition_type", "ready", "status",
                      record->state == SANDBOX_RUNNING ? "true" : "false", "reason", reason, "message",
-                     json_text(has_failed ? record->failure : ""), "condition_type", "network_ready", "status", "false",
-                     "reason", "no_gateway", "message", "sandboxes have no way out");
+                     json_text(has_failed ? record->failure : ""), network_condition_json(request, record));
 }
 
 static json_t *sandbox_json(const Request *request, const SandboxRecord *record)
@@ -58,7 +69,8 @@ static json_t *sandbox_json(const Request *request, const SandboxRecord *record)
     json_set(json, "vmm", json_text(vmm ? vmm->name : NULL));
     json_set(json, "hardware_isolation", json_boolean(vmm && vmm->uses_kvm));
     json_set(json, "failure_code", json_text(record->state == SANDBOX_FAILED ? "runtime_failure" : NULL));
-    json_set(json, "conditions", conditions_json(record));
+    json_set(json, "conditions", conditions_json(request, record));
+    json_set(json, "network_policy", json_pack("O?", record->network_policy));
     json_set(json, "parent_id", json_text_or_null(record->parent.text));
     json_set(json, "auto_lifecycle", json_incref(record->lifecycle));
     describe_timers(json, &request->caller, record);
@@ -82,7 +94,7 @@ static int check_runtime(const json_t *body, Error *err)
 
 int create_sandbox(Request *request, Error *err)
 {
-    static const char *const unbuilt[] = {"network_policy", "volumes", "volume_mounts"};
+    static const char *const unbuilt[] = {"volumes", "volume_mounts"};
     AUTO_RECORD(operation_record) OperationRecord operation = {0};
     const json_t *body = request->body;
     AUTO(json_decref) json_t *lifecycle = NULL;
@@ -95,6 +107,7 @@ int create_sandbox(Request *request, Error *err)
     if (field_required_text(body, "template", &spec.template, err) < 0 || check_runtime(body, err) < 0 ||
         field_text(body, "name", &spec.name, err) < 0 || field_object(body, "env", &spec.env, err) < 0 ||
         field_object(body, "metadata", &spec.metadata, err) < 0 || read_size(body, &spec.size, err) < 0 ||
+        field_object(body, "network_policy", &spec.network_policy, err) < 0 ||
         field_duration(body, "max_lifetime", &spec.max_lifetime, err) < 0 ||
         field_flag(body, "from_disk", &spec.from_disk, err) < 0 || read_lifecycle(body, &lifecycle, err) < 0)
         return -1;
@@ -182,8 +195,6 @@ int delete_sandboxes(Request *request, Error *err)
 
 static json_t *read_stats(const Request *request, Error *err)
 {
-    static const char *const gateway_counters[] = {"tcp_active_connections", "tcp_total_connections",
-                                                   "udp_active_mappings", "bytes_forwarded"};
     SandboxStats stats;
 
     if (sandbox_stats(&request->caller, request_sandbox(request), &stats, err) < 0)
@@ -202,11 +213,13 @@ static json_t *read_stats(const Request *request, Error *err)
     json_set(json, "disk_current", json_integer(stats.disk_used));
     json_set(json, "network_tx_bytes", json_integer(stats.bytes_sent));
     json_set(json, "network_rx_bytes", json_integer(stats.bytes_received));
-    /* With no gateway nothing is forwarded, and what is refused is not counted. */
-    json_set(json, "net_gateway_reachable", json_false());
-    json_set(json, "tcp_denied_connections", json_null());
-    FOR_EACH (name, gateway_counters)
-        json_set(json, *name, json_integer(0));
+    json_set(json, "net_gateway_reachable", json_boolean(stats.gateway.is_ready));
+    json_set(json, "tcp_total_connections", json_integer((json_int_t)stats.gateway.connections));
+    json_set(json, "tcp_denied_connections", json_integer((json_int_t)stats.gateway.denied));
+    json_set(json, "bytes_forwarded", json_integer((json_int_t)(stats.gateway.bytes_sent + stats.gateway.bytes_received)));
+    /* The gateway does not report these. */
+    json_set(json, "tcp_active_connections", json_null());
+    json_set(json, "udp_active_mappings", json_null());
     return json;
 }
 
