@@ -2,9 +2,9 @@
  * Keeps each gateway in step with its sandbox's policy and with the secrets that the policy names.
  *
  * No change of either waits in a sandbox's queue: whoever shuts a sandbox in cannot wait for a fork to end. A change
- * goes to the records first. Then, under the sandbox's `egress.lock`, its policy and secrets are read afresh and sent to
- * each of its machines. A job enters a new machine and sends to it under the same lock, before the workload thaws. So
- * whichever of the two comes second sees what the first did, and no machine is left with less than the latest.
+ * goes to the records first. Then, under the sandbox's `egress.lock`, its policy and secrets are read afresh and sent
+ * to each of its machines. A job enters a new machine and sends to it under the same lock, before the workload thaws.
+ * So whichever of the two comes second sees what the first did, and no machine is left with less than the latest.
  */
 #include "control/egress.h"
 
@@ -68,7 +68,7 @@ int egress_choose_policy(const Caller *caller, const json_t *given, const json_t
     return given ? -1 : error_wrap(err, "the template's network policy");
 }
 
-json_t *egress_default_policy(const Control *control)
+static json_t *default_policy(const Control *control)
 {
     return json_pack("{ss s{ss}}", "version", "v1", "egress", "default_action",
                      control->config.denies_egress ? "deny" : "allow");
@@ -78,7 +78,7 @@ json_t *egress_default_policy(const Control *control)
 int egress_apply(Control *control, Machine *machine, const Id *tenant, const Id *sandbox, const json_t *policy,
                  Error *err)
 {
-    AUTO(json_decref) json_t *fallback = policy ? NULL : egress_default_policy(control), *secrets = json_object();
+    AUTO(json_decref) json_t *fallback = policy ? NULL : default_policy(control), *secrets = json_object();
     AUTO_STRINGS Strings references = {0};
     Caller caller = {.control = control, .tenant = *tenant};
 

@@ -18,8 +18,5 @@ json_t *egress_check_policy(const Caller *caller, const json_t *policy, Error *e
  */
 int sandbox_set_policy(const Caller *caller, const char *id, const json_t *policy, Error *err);
 
-/* What a sandbox that has no policy follows. The caller owns it. */
-json_t *egress_default_policy(const Control *control);
-
 /* Whether a gateway is carrying the sandbox's traffic. */
 bool sandbox_network_is_ready(const Caller *caller, const char *id);

@@ -68,7 +68,8 @@ int sandbox_create(const Caller *caller, const SandboxSpec *spec, const RequestK
     json_t *policy = NULL;
     int seen = operation_replay(caller->control, key, operation, err);
 
-    if (seen != 0 || check_spec(spec, err) < 0 || source_resolve(caller, spec->template, spec->size, &source, err) < 0 ||
+    if (seen != 0 || check_spec(spec, err) < 0 ||
+        source_resolve(caller, spec->template, spec->size, &source, err) < 0 ||
         egress_choose_policy(caller, spec->network_policy, source.config, &policy, err) < 0)
         return seen > 0 ? 0 : -1;
 
@@ -111,7 +112,8 @@ static int update_policy(const Caller *caller, const char *id, const SandboxChan
 
     if (!sandbox)
         return seen > 0 ? 1 : -1;
-    if (check_resizable(sandbox, change->size, err) < 0 || sandbox_set_policy(caller, id, change->network_policy, err) < 0)
+    if (check_resizable(sandbox, change->size, err) < 0 ||
+        sandbox_set_policy(caller, id, change->network_policy, err) < 0)
         return -1;
     if (change->metadata || change->lifecycle || change->size.vcpus || change->size.memory_mib)
         return 0;

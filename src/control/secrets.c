@@ -172,8 +172,8 @@ static int record_write(const Caller *caller, Prepare *prepare, const char *refe
         return MIN(seen, 0);
     if (prepare(caller, reference, record, err) < 0 || fill(control, content, record, err) < 0 ||
         table_put(control->store, &SECRETS, record, err) < 0 ||
-        (id_is_set(&key->key) &&
-         table_put(control->store, &SECRET_WRITES, &(SecretWriteRecord){*key, record->id, record->updated_at}, err) < 0))
+        (id_is_set(&key->key) && table_put(control->store, &SECRET_WRITES,
+                                           &(SecretWriteRecord){*key, record->id, record->updated_at}, err) < 0))
         return -1;
     return sql_commit(TAKE(transaction), err);
 }

@@ -139,8 +139,8 @@ int store_shrink_egress_log(Database *store, const char *sandbox, size_t limit, 
                                       " (SELECT sequence FROM egress_entries WHERE sandbox = $1 LIMIT $2)",
                                       VALUES(TEXT(sandbox), NUMBER(limit)), err);
 
-    if (count < 0 ||
-        (count == 0 && change(store, "DELETE FROM ended_egress_logs WHERE sandbox = $1", VALUES(TEXT(sandbox)), err) < 0))
+    if (count < 0 || (count == 0 && change(store, "DELETE FROM ended_egress_logs WHERE sandbox = $1",
+                                           VALUES(TEXT(sandbox)), err) < 0))
         return -1;
     return sql_commit(TAKE(transaction), err) < 0 ? -1 : count;
 }

@@ -37,8 +37,8 @@ static json_t *network_condition_json(const Request *request, const SandboxRecor
     bool is_ready = is_running && sandbox_network_is_ready(&request->caller, record->id.text);
     bool is_down = is_running && !is_ready;
 
-    return json_pack("{ss ss ss ss}", "condition_type", "network_ready", "status", is_ready ? "true" : "false", "reason",
-                     is_down ? "gateway_unavailable" : SANDBOX_STATE_NAMES[record->state], "message",
+    return json_pack("{ss ss ss ss}", "condition_type", "network_ready", "status", is_ready ? "true" : "false",
+                     "reason", is_down ? "gateway_unavailable" : SANDBOX_STATE_NAMES[record->state], "message",
                      is_down ? "nothing leaves the sandbox until its gateway is back" : "");
 }
 
@@ -216,7 +216,8 @@ static json_t *read_stats(const Request *request, Error *err)
     json_set(json, "net_gateway_reachable", json_boolean(stats.gateway.is_ready));
     json_set(json, "tcp_total_connections", json_integer((json_int_t)stats.gateway.connections));
     json_set(json, "tcp_denied_connections", json_integer((json_int_t)stats.gateway.denied));
-    json_set(json, "bytes_forwarded", json_integer((json_int_t)(stats.gateway.bytes_sent + stats.gateway.bytes_received)));
+    json_set(json, "bytes_forwarded",
+             json_integer((json_int_t)(stats.gateway.bytes_sent + stats.gateway.bytes_received)));
     /* The gateway does not report these. */
     json_set(json, "tcp_active_connections", json_null());
     json_set(json, "udp_active_mappings", json_null());

@@ -67,7 +67,8 @@ int rotate_secret(Request *request, Error *err)
     SecretContent content = {0};
 
     if (read_content(request->body, &content, err) < 0 ||
-        secret_rotate(&request->caller, request_parameter(request, "secret"), &content, &request->key, &record, err) < 0)
+        secret_rotate(&request->caller, request_parameter(request, "secret"), &content, &request->key, &record, err) <
+            0)
         return -1;
     return reply_json(request, 200, secret_json(request, &record), err);
 }
