@@ -48,7 +48,8 @@ static int trim(Database *store, const Id *sandbox, const Tail *tail, Error *err
     return 0;
 }
 
-int audit_append(Database *store, const Id *tenant, const Id *sandbox, const json_t *entries, size_t first, Error *err)
+/* As many of the entries as one transaction may take. */
+static int append(Database *store, const Id *tenant, const Id *sandbox, const json_t *entries, size_t first, Error *err)
 {
     AUTO(sql_rollback) Database *transaction = sql_begin(store, err);
     int found = transaction ? store_find_egress_log(store, tenant->text, sandbox->text, 0, err) : -1;
@@ -77,7 +78,7 @@ void audit_record(void *context, const Id *tenant, const Id *id, const json_t *e
     for (size_t first = 0; first < json_array_size(entries); first += ENTRIES_PER_TRANSACTION) {
         int64_t began = clock_monotonic_ns();
 
-        if (audit_append(control->store, tenant, id, entries, first, &err) < 0) {
+        if (append(control->store, tenant, id, entries, first, &err) < 0) {
             log_error("sandbox %s: %zu entries of its egress log are lost: %s", id->text,
                       json_array_size(entries) - first, err.message);
             return;
