@@ -36,8 +36,10 @@ def set_policy(sandbox, policy):
 
 def reachable(sandbox, *hosts):
     """Those of the hosts that answer a plain request."""
-    script = """for host; do (exec 3<>/dev/tcp/$host/80 && printf 'GET / HTTP/1.1\\r\\nHost: %s\\r\\n\\r\\n' $host >&3 &&
-        read -r _ status _ <&3 && [ $status = 200 ] && echo $host) 2>/dev/null; done"""
+    script = r"""for host; do (
+        exec 3<>/dev/tcp/$host/80 && printf 'GET / HTTP/1.1\r\nHost: %s\r\n\r\n' $host >&3 &&
+        read -r _ status _ <&3 && [ $status = 200 ] && echo $host
+    ) 2>/dev/null; done"""
     return sandbox.run("bash", "-c", script, "probe", *hosts).stdout.decode().split()
 
 

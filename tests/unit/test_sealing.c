@@ -45,7 +45,8 @@ TEST(the_stored_format_stays)
 {
     SealingKey key = key_of(LITERAL(KEY_TEXT));
     Error err;
-    AUTO(text_erase) char *text = unseal(&key, "default/cred_1", "", &err);
+    AUTO(text_erase)
+    char *text = unseal(&key, "default/cred_1", "AAECAwQFBgcICQoL8u4fn4sBt7uVq8SELZSXLtWRuuNsXHs=", &err);
 
     assert_non_null(text);
     assert_string_equal(text, "hunter2");
