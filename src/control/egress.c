@@ -63,7 +63,7 @@ int egress_choose_policy(const Caller *caller, const json_t *given, const json_t
 {
     const json_t *chosen = given ? given : json_object_get(config, CONFIG_NETWORK_POLICY);
 
-    if (!chosen || (*policy = egress_check_policy(caller, chosen, err)))
+    if (!chosen || json_is_null(chosen) || (*policy = egress_check_policy(caller, chosen, err)))
         return 0;
     return given ? -1 : error_wrap(err, "the template's network policy");
 }

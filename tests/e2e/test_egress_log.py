@@ -2,6 +2,7 @@
 
 import json
 import os
+import pty
 import signal
 
 import pytest
@@ -68,6 +69,15 @@ def test_the_log_tells_what_happened_and_outlasts_a_rollback_and_the_sandbox(onl
     assert "\\x1b]0;title\\x07\\x0a" in berth("egress", sandbox.id)
     for form in ([], ["--json"]):
         assert all(line.isascii() and line.isprintable() for line in berth("egress", sandbox.id, *form).split("\n"))
+
+
+def test_a_run_that_fails_tells_a_person_what_was_denied(online):
+    screen, terminal = pty.openpty()
+    result = client_of(online).run("run", "--allow", API, "getent", "hosts", "forgotten.test", stderr=terminal)
+    os.write(terminal, b"end")
+    assert result.returncode == 2 and b"denied forgotten.test (--allow" in os.read(screen, 1000)
+    os.close(screen)
+    os.close(terminal)
 
 
 def test_pages_and_streams_miss_and_repeat_nothing(online_api):

@@ -200,6 +200,7 @@ static json_t *read_stats(const Request *request, Error *err)
     if (sandbox_stats(&request->caller, request_sandbox(request), &stats, err) < 0)
         return NULL;
 
+    uint64_t forwarded = stats.gateway.bytes_sent + stats.gateway.bytes_received;
     json_t *json = json_object();
 
     json_set(json, "sandbox_id", json_text(request_sandbox(request)));
@@ -216,8 +217,7 @@ static json_t *read_stats(const Request *request, Error *err)
     json_set(json, "net_gateway_reachable", json_boolean(stats.gateway.is_ready));
     json_set(json, "tcp_total_connections", json_integer((json_int_t)stats.gateway.connections));
     json_set(json, "tcp_denied_connections", json_integer((json_int_t)stats.gateway.denied));
-    json_set(json, "bytes_forwarded",
-             json_integer((json_int_t)(stats.gateway.bytes_sent + stats.gateway.bytes_received)));
+    json_set(json, "bytes_forwarded", json_integer((json_int_t)forwarded));
     /* The gateway does not report these. */
     json_set(json, "tcp_active_connections", json_null());
     json_set(json, "udp_active_mappings", json_null());

@@ -1,6 +1,9 @@
 /* `berth egress`. Entries are printed as they come, so the columns have fixed widths. */
+#include "cli/client/egress.h"
+
 #include <stdio.h>
 
+#include "base/log.h"
 #include "base/text.h"
 #include "cli/client/arguments.h"
 #include "cli/client/discovery.h"
@@ -12,6 +15,7 @@
 
 enum {
     SILENCE_MAX = 60 * 1000, /* the server sends keep-alives more often */
+    HOSTS_MENTIONED_MAX = 5,
     LINE_LENGTH_MAX = 1024 * 1024,
 };
 
@@ -192,6 +196,31 @@ static int egress(const Invocation *invocation, Error *err)
             return -1;
     }
     return 0;
+}
+
+void egress_mention_denials(Client *client, const Id *sandbox)
+{
+    AUTO(json_decref)
+    json_t *page =
+        client_call(client, "GET", NULL, &(Error){0}, "/v1/sandboxes/%s/egress-log?verdict=denied", sandbox->text);
+    AUTO_STRINGS Strings hosts = {0};
+    AUTO_BUFFER Buffer list = {0};
+    const json_t *entry;
+    size_t i;
+
+    json_array_foreach (json_object_get(page, "data"), i, entry) {
+        const char *host = json_get_text(entry, json_get_text(entry, "host") ? "host" : "address");
+
+        if (host && hosts.count < HOSTS_MENTIONED_MAX && !strings_contain(&hosts, host)) {
+            buffer_printf(&list, "%s%s", hosts.count ? ", " : "", host);
+            strings_add(&hosts, host);
+        }
+    }
+
+    AUTO(free) char *shown = text_for_terminal(buffer_text(&list));
+
+    if (hosts.count > 0)
+        log_warning("the network policy denied %s (--allow; berth egress %s)", shown, sandbox->text);
 }
 
 const Command EGRESS_COMMAND = {
