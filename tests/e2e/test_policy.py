@@ -10,7 +10,8 @@ import pytest
 
 from support.api import Sandbox
 from support.cli import client_of
-from support.egress import DENY_ALL, SECRETS, allowing, reachable, set_policy, status_of, store_secret, unique
+from support.egress import DENY_ALL, SECRETS, allowing, reachable, status_of, store_secret, unique
+from support.policies import set_policy
 from support.server import wait_until
 from support.web import Reply
 
@@ -122,7 +123,7 @@ def test_a_change_does_not_wait_for_an_operation_which_then_does_not_undo_it(onl
     with concurrent.futures.ThreadPoolExecutor() as pool:
         pausing = pool.submit(sandbox.act, "pause")
         wait_until(lambda: sandbox.get()["state"] == "pausing")
-        handle = online_api.call("PATCH", sandbox.path, {"network_policy": allowing(TWO)})
+        handle = online_api.call("PATCH", sandbox.path, {"network_policy": {"mode": "set", "policy": allowing(TWO)}})
         assert handle["operation"]["state"] == "succeeded" and sandbox.get()["state"] == "pausing"
         upload.close()
         pausing.result()

@@ -30,10 +30,6 @@ def store_secret(api, value):
     return api.call("POST", SECRETS, {"provider": "inline", "name": unique("token"), "value": value})["name"]
 
 
-def set_policy(sandbox, policy):
-    sandbox.api.operate("PATCH", sandbox.path, {"network_policy": {"mode": "set", "policy": policy}})
-
-
 def reachable(sandbox, *hosts):
     """Those of the hosts that answer a plain request."""
     script = r"""for host; do (

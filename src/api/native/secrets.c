@@ -1,9 +1,10 @@
 /* Secrets, which this API calls credential references. No reply and no error holds a value. */
 #include "control/secrets.h"
 
-#include "api/native/fields.h"
 #include "api/native/handlers.h"
+#include "base/fields.h"
 #include "base/text.h"
+#include "control/requests.h"
 
 #define PROVIDER "inline"
 
@@ -43,9 +44,15 @@ static int read_request_id(Request *request, Error *err)
     const char *id = NULL;
     int found = field_text(request->body, "request_id", &id, err);
 
-    if (found > 0)
-        request_set_key(request, id);
-    return found;
+    if (found <= 0)
+        return found;
+
+    AUTO(free) char *body = json_canonical(request->body);
+
+    if (request_key_make(&request->caller, request->route->method, request->route->pattern, id, bytes_of_text(body),
+                         &request->key, err) < 0)
+        return error_wrap(err, "request_id");
+    return 0;
 }
 
 int create_secret(Request *request, Error *err)
