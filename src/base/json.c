@@ -41,10 +41,17 @@ static json_t *parse(Bytes text, size_t values_max, Error *err)
     json_t *value =
         json_loadb(text.size ? text.data : "", text.size, JSON_REJECT_DUPLICATES | JSON_DECODE_ANY, &failure);
 
-    if (!value)
-        error_set(err, ERROR_INVALID, "malformed JSON at line %d, column %d: %s", failure.line, failure.column,
-                  json_error_code(&failure) == json_error_null_character ? "a string holds NUL" : failure.text);
-    return value;
+    if (value)
+        return value;
+
+    /* Jansson goes on to quote the input, which may be a secret. */
+    char *quote = strstr(failure.text, " near '");
+
+    if (quote)
+        *quote = '\0';
+    error_set(err, ERROR_INVALID, "malformed JSON at line %d, column %d: %s", failure.line, failure.column,
+              json_error_code(&failure) == json_error_null_character ? "a string holds NUL" : failure.text);
+    return NULL;
 }
 
 json_t *json_parse(Bytes text, Error *err)

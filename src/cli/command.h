@@ -56,7 +56,11 @@ void option_texts(const Invocation *invocation, const Option *option, Strings *v
 int option_flag(const Invocation *invocation, const Option *option, bool *value, Error *err);
 int option_number(const Invocation *invocation, const Option *option, uint32_t least, uint32_t most, uint32_t *value,
                   Error *err);
+/* One of the words, which a null ends and option->value shows. Gives its place. */
+int option_choice(const Invocation *invocation, const Option *option, const char *const *words, int *value, Error *err);
 /* MiB, or a number with a unit, as in 512M, 2G, 1.5GiB. */
 int option_mib(const Invocation *invocation, const Option *option, uint32_t *value, Error *err);
 /* Seconds, or a number with a unit, as in 90s, 15m, 2h. Gives milliseconds. */
 int option_duration(const Invocation *invocation, const Option *option, int64_t *value, Error *err);
+/* A file that can be read, by a path that holds in any directory. The caller frees it. */
+int option_file(const Invocation *invocation, const Option *option, char **path, Error *err);

@@ -11,6 +11,8 @@
 #define FILE_CLIENTS_LOCK "clients.lock"
 /* The operator's key of the default tenant. It belongs to whoever ran setup, through sudo or not. */
 #define FILE_API_KEY "api-key"
+/* What secrets are encrypted with, unless --secrets-key names another. Only root can read it. */
+#define FILE_SECRETS_KEY "secrets-key"
 
 extern const Option DATA_DIR_OPTION;
 

@@ -1,4 +1,5 @@
 #include <ctype.h>
+#include <unistd.h>
 
 #include "base/clock.h"
 #include "base/text.h"
@@ -98,6 +99,18 @@ int option_number(const Invocation *invocation, const Option *option, uint32_t l
     return 0;
 }
 
+int option_choice(const Invocation *invocation, const Option *option, const char *const *words, int *value, Error *err)
+{
+    AUTO(free) char *text = plain_value(invocation, option);
+
+    if (!text)
+        return 0;
+    if (text_index(words, text) < 0)
+        return refuse(invocation, option, option->value, err);
+    *value = text_index(words, text);
+    return 0;
+}
+
 int option_mib(const Invocation *invocation, const Option *option, uint32_t *value, Error *err)
 {
     static const char *const units[] = {"m", "mb", "mi", "mib", "g", "gb", "gi", "gib", "t", "tb", "ti", "tib", NULL};
@@ -132,4 +145,15 @@ int option_duration(const Invocation *invocation, const Option *option, int64_t 
     AUTO(free) char *with_unit = text_printf("%s%s", text, text_consists_of(text, TEXT_DIGITS ".") ? "s" : "");
 
     return duration_parse(with_unit, value) ? 0 : refuse(invocation, option, "a duration such as 90s, 15m or 2h", err);
+}
+
+int option_file(const Invocation *invocation, const Option *option, char **path, Error *err)
+{
+    const char *given = option_text(invocation, option);
+    AUTO(free) char *cwd = getcwd(NULL, 0);
+
+    if (!given)
+        return 0;
+    *path = given[0] == '/' || !cwd ? text_duplicate(given) : text_printf("%s/%s", cwd, given);
+    return access(*path, R_OK) < 0 ? error_system(err, "--%s %s", option->name, given) : 0;
 }

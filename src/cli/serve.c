@@ -31,6 +31,12 @@ static const Option OUTPUT_LIMIT_OPTION = {"output-limit", 0, "SIZE", "how much 
                                            "256M"};
 static const Option CACHE_SIZE_OPTION = {"cache-size", 0, "SIZE",
                                          "the disk for snapshots that are kept ready to restore", "4G"};
+static const Option EGRESS_DEFAULT_OPTION = {"egress-default", 0, "allow|deny",
+                                             "whether a sandbox with no policy reaches public addresses", "allow"};
+static const Option EGRESS_LOG_RETENTION_OPTION = {"egress-log-retention", 0, "DURATION",
+                                                   "how long a deleted sandbox's egress log is kept", "7d"};
+static const Option SECRETS_KEY_OPTION = {
+    "secrets-key", 0, "FILE", "what secrets are encrypted with (default: one made in the data directory)", NULL};
 static const Option PRIVATE_OPTION = {"private", 0, NULL, "serve \"berth run\" only, and exit after the last one",
                                       NULL};
 
@@ -57,9 +63,21 @@ static int read_limits(const Invocation *invocation, ServerSettings *settings, E
     return 0;
 }
 
+static int read_policy_settings(const Invocation *invocation, ServerSettings *settings, Error *err)
+{
+    static const char *const actions[] = {"allow", "deny", NULL};
+    int action = 0;
+
+    if (option_choice(invocation, &EGRESS_DEFAULT_OPTION, actions, &action, err) < 0 ||
+        option_duration(invocation, &EGRESS_LOG_RETENTION_OPTION, &settings->control.egress_log_retention, err) < 0)
+        return -1;
+    settings->control.denies_egress = text_equal(actions[action], "deny");
+    return option_file(invocation, &SECRETS_KEY_OPTION, &settings->secrets_key_path, err);
+}
+
 static int read_settings(const Invocation *invocation, ServerSettings *settings, Error *err)
 {
-    if (read_limits(invocation, settings, err) < 0 ||
+    if (read_limits(invocation, settings, err) < 0 || read_policy_settings(invocation, settings, err) < 0 ||
         option_flag(invocation, &PRIVATE_OPTION, &settings->is_private, err) < 0)
         return -1;
     return site_read(&settings->site, invocation, settings->is_private, err);
@@ -157,6 +175,7 @@ const Command SERVE_COMMAND = {
                "server adopts them. BERTH_API_KEY, if set, is a valid key beside the one in the data directory.",
     .options = OPTIONS(&DATA_DIR_OPTION, SITE_OPTIONS, &VMM_OPTION, &REQUIRE_KVM_OPTION, &FIRECRACKER_OPTION,
                        &MAX_CPUS_OPTION, &MAX_MEMORY_OPTION, &MAX_DISK_OPTION, &MAX_CONNECTIONS_OPTION,
-                       &MEMORY_RESERVE_OPTION, &OUTPUT_LIMIT_OPTION, &CACHE_SIZE_OPTION, &PRIVATE_OPTION),
+                       &MEMORY_RESERVE_OPTION, &OUTPUT_LIMIT_OPTION, &CACHE_SIZE_OPTION, &EGRESS_DEFAULT_OPTION,
+                       &EGRESS_LOG_RETENTION_OPTION, &SECRETS_KEY_OPTION, &PRIVATE_OPTION),
     .run = serve,
 };

@@ -8,6 +8,7 @@
 #include "api/e2b/api.h"
 #include "api/native/api.h"
 #include "base/log.h"
+#include "cli/installation.h"
 #include "control/operations.h"
 #include "control/sandboxes.h"
 #include "ingress/host.h"
@@ -22,13 +23,26 @@ void server_settings_free(ServerSettings *settings)
 {
     site_free(&settings->site);
     fd_close(&settings->clients_lock);
+    free(settings->secrets_key_path);
     SSL_CTX_free(settings->tls);
+}
+
+static int read_secrets_key(ServerSettings *settings, Error *err)
+{
+    const char *given = settings->secrets_key_path;
+
+    if ((!given && sealing_key_ensure(FILE_SECRETS_KEY, err) < 0) ||
+        sealing_key_read(given ? given : FILE_SECRETS_KEY, &settings->control.secrets_key, err) < 0)
+        return error_wrap(err, "the key of the secrets");
+    return 0;
 }
 
 int server_prepare(void *context, Error *err)
 {
     ServerSettings *settings = context;
 
+    if (read_secrets_key(settings, err) < 0)
+        return -1;
     if (settings->site.certificate_path &&
         !(settings->tls = tls_server_context(settings->site.certificate_path, settings->site.key_path, err)))
         return -1;

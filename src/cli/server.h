@@ -12,6 +12,7 @@ typedef struct {
     ControlConfig control;
     Site site;
     uint32_t connections_max;
+    char *secrets_key_path; /* or null for the data directory's */
     SSL_CTX *tls;
     bool is_private;
     int clients_lock;
@@ -21,6 +22,6 @@ typedef struct {
 
 void server_settings_free(ServerSettings *settings);
 
-/* A MonitorChild, whose context is the settings. The TLS key is read here, so that it is never in a keeper's memory. */
+/* A MonitorChild, whose context is the settings. Keys are read here, so that they are never in a keeper's memory. */
 int server_prepare(void *context, Error *err);
 int server_run(void *context, int monitor_fd);

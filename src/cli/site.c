@@ -61,17 +61,6 @@ static int read_domain(const char *given, Endpoint *domain, Error *err)
                      given);
 }
 
-static int resolve_file(const Invocation *invocation, const Option *option, char **path, Error *err)
-{
-    const char *given = option_text(invocation, option);
-    AUTO(free) char *cwd = getcwd(NULL, 0);
-
-    if (!given)
-        return 0;
-    *path = given[0] == '/' || !cwd ? text_duplicate(given) : text_printf("%s/%s", cwd, given);
-    return access(*path, R_OK) < 0 ? error_system(err, "--%s %s", option->name, given) : 0;
-}
-
 int site_read(Site *site, const Invocation *invocation, bool is_private, Error *err)
 {
     if (endpoint_parse(is_private ? "127.0.0.1:0" : option_text(invocation, &LISTEN_OPTION), NULL, &site->address,
@@ -81,8 +70,8 @@ int site_read(Site *site, const Invocation *invocation, bool is_private, Error *
         return read_domain(DEFAULT_DOMAIN, &site->domain, err);
     if (read_domain(option_text(invocation, &DOMAIN_OPTION), &site->domain, err) < 0 ||
         option_flag(invocation, &TLS_SELF_SIGNED_OPTION, &site->is_self_signed, err) < 0 ||
-        resolve_file(invocation, &TLS_CERT_OPTION, &site->certificate_path, err) < 0 ||
-        resolve_file(invocation, &TLS_KEY_OPTION, &site->key_path, err) < 0)
+        option_file(invocation, &TLS_CERT_OPTION, &site->certificate_path, err) < 0 ||
+        option_file(invocation, &TLS_KEY_OPTION, &site->key_path, err) < 0)
         return -1;
     if (!site->certificate_path != !site->key_path)
         return error_set(err, ERROR_INVALID, "--tls-cert and --tls-key go together");

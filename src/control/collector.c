@@ -61,7 +61,7 @@ static int erase(Control *control, const Id *tenant, Error *err)
 
         node_drop_snapshot(control->node, &id);
     }
-    if (vault_erase(control->vault, tenant->text, err) < 0 ||
+    if (vault_erase(control->vault, tenant->text, err) < 0 || audit_forget(control, tenant->text, INT64_MAX, err) < 0 ||
         store_delete_tenant(control->store, tenant->text, err) < 0)
         return -1;
     log_info("tenant %s is erased", tenant->text);

@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "control/building.h"
+#include "node/egress.h"
 
 enum {
     DEFAULT_VCPUS = 2,
@@ -101,6 +102,23 @@ static int open_vault(Control *control, Error *err)
     return blobs ? 0 : -1;
 }
 
+/* One gateway that will not answer must not keep the server from every other sandbox. */
+static void adopt_gateway(Sandbox *sandbox, void *unused)
+{
+    Error err;
+
+    (void)unused;
+    if (sandbox->machine && machine_is_alive(sandbox->machine) && egress_attach(sandbox, sandbox->machine, &err) < 0)
+        log_warning("sandbox %s: %s", sandbox->id.text, err.message);
+}
+
+static int open_egress(Control *control, Error *err)
+{
+    node_record_egress(control->node, audit_record, control);
+    registry_each(control, adopt_gateway, NULL);
+    return secrets_check_key(control, err);
+}
+
 static void resume_work(Sandbox *sandbox, void *unused)
 {
     (void)unused;
@@ -118,7 +136,7 @@ Control *control_open(const ControlConfig *config, Error *err)
         error_system(err, "make an eventfd");
     } else if ((control->store = store_open(err)) && load_token_secret(control, err) >= 0 &&
                (control->node = node_open(&config->node, err)) && open_vault(control, err) == 0 &&
-               recover(control, err) == 0 && housekeeping_start(control, err) == 0) {
+               recover(control, err) == 0 && open_egress(control, err) == 0 && housekeeping_start(control, err) == 0) {
         registry_each(control, resume_work, NULL);
         return control;
     }
@@ -172,6 +190,8 @@ void control_close(Control *control)
 {
     while (control->service_count > 0)
         pthread_join(control->services[--control->service_count], NULL);
+    if (control->node)
+        node_record_egress(control->node, NULL, NULL);
     strings_free(&control->untidy);
     builds_close(control);
     if (control->vault)

@@ -6,6 +6,7 @@
  */
 #pragma once
 
+#include "control/sealing.h"
 #include "node/node.h"
 #include "store/records.h"
 
@@ -31,6 +32,9 @@ typedef struct {
     MachineSize largest;
     uint64_t memory_reserve_mib; /* no VM starts while the host has less available */
     Id operator_keys[2];         /* digests of keys of the default tenant that are not in the records */
+    SealingKey secrets_key;
+    bool denies_egress;           /* to a sandbox that has no policy */
+    int64_t egress_log_retention; /* after its sandbox is deleted */
 } ControlConfig;
 
 /* Adopts the VMs of an earlier server, and goes on with its operations. */

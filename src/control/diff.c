@@ -74,7 +74,7 @@ static int ask(Machine *machine, const char *scope, Differences *list, Error *er
 
 static int restore_and_ask(Control *control, const Source *source, const char *scope, Differences *list, Error *err)
 {
-    AUTO(machine_destroy) Machine *machine = source_start(control, source, NULL, err);
+    AUTO(machine_destroy) Machine *machine = source_start(control, source, NULL, NULL, err);
 
     return machine ? ask(machine, scope, list, err) : -1;
 }

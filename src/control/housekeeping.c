@@ -71,7 +71,8 @@ static void *warm(void *argument)
 
 int housekeeping_start(Control *control, Error *err)
 {
-    static void *(*const services[SERVICES_MAX])(void *) = {keep_house, warm, pools_keep_filled, collector_run};
+    static void *(*const services[SERVICES_MAX])(void *) = {keep_house, warm, pools_keep_filled, collector_run,
+                                                            audit_expire};
 
     for (; control->service_count < SERVICES_MAX; control->service_count++) {
         if (thread_start(&control->services[control->service_count], services[control->service_count], control, err) <

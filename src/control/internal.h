@@ -5,7 +5,7 @@
  * thread, which exists only while there is work, takes them in order. The worker alone changes the record or the
  * machine.
  *
- * Locks are taken in this order: a sandbox's, the store's, the control's.
+ * Locks are taken in this order: a sandbox's egress lock, its lock, the store's, the control's.
  */
 #pragma once
 
@@ -17,17 +17,28 @@
 #include "control/files.h"
 #include "control/idle.h"
 #include "control/ports.h"
+#include "store/egress.h"
 
 enum {
     REGISTRY_BUCKETS = 4096,
-    SERVICES_MAX = 4,
-    ACTIVITY_LAG = 2000, /* by which the records may trail a sandbox's last use */
+    SERVICES_MAX = 5,
+    GATED_MACHINES_MAX = 2, /* during a rollback, the old and the new */
+    ACTIVITY_LAG = 2000,    /* by which the records may trail a sandbox's last use */
 };
 
 typedef struct Queued {
     STAILQ_ENTRY(Queued) link;
     OperationRecord operation;
 } Queued;
+
+/* egress.c tells how this is used. */
+typedef struct {
+    pthread_mutex_t lock; /* held while a gateway is told something */
+    Notifier logged;
+    /* Under the sandbox's lock: */
+    json_t *policy; /* it changes outside the worker, so the record in memory may be behind */
+    Machine *machines[GATED_MACHINES_MAX];
+} SandboxEgress;
 
 typedef struct Sandbox {
     LIST_ENTRY(Sandbox) link; /* under the control's lock */
@@ -49,6 +60,7 @@ typedef struct Sandbox {
     uint64_t revocations; /* of its sessions */
     LIST_HEAD(, PortLink) ports;
     size_t port_count;
+    SandboxEgress egress;
 } Sandbox;
 
 typedef struct Admission {
@@ -149,14 +161,15 @@ typedef struct {
 int source_resolve(const Caller *caller, const char *reference, MachineSize size, Source *source, Error *err);
 void source_free(Source *source);
 Id source_id(Control *control, const Source *source);
-/* These two restore and greet. With no hostname the workload stays frozen. */
-Machine *source_start(Control *control, const Source *source, const char *hostname, Error *err);
-Machine *machine_start_from(Control *control, const Shape *shape, Snapshot *snapshot, const char *hostname, Error *err);
+/* These two restore and greet. With no hostname the workload stays frozen, and with no owner nothing leaves it. */
+Machine *source_start(Control *control, const Source *source, Sandbox *owner, const char *hostname, Error *err);
+Machine *machine_start_from(Control *control, const Shape *shape, Snapshot *snapshot, Sandbox *owner,
+                            const char *hostname, Error *err);
 Snapshot *snapshot_load_as(Control *control, const SnapshotRecord *record, const Id *id, Error *err);
 Id hostname_of(const Id *sandbox);
 
 /* pools.c. A claim gives a running machine, or null if no pool has one. Shedding frees one VM's memory. */
-Machine *pools_claim(Control *control, const Id *tenant, const Source *source, const char *hostname);
+Machine *pools_claim(Control *control, Sandbox *owner, const Source *source, const char *hostname);
 bool pools_shed(Control *control);
 void *pools_keep_filled(void *control);
 
@@ -169,6 +182,32 @@ void ingress_describe(const json_t *ingress, uint16_t port, PortConnection *conn
 /* ports.c. The first cuts the connections whose grant has ended, or whose session this is. The second cuts them all. */
 void ports_review_locked(Sandbox *sandbox, const char *revoked);
 void ports_drain(Sandbox *sandbox, Listener *changed);
+
+/* egress.c. Gives the policy that was given, else the config's, else none; checked, and in its normal form. */
+int egress_choose_policy(const Caller *caller, const json_t *given, const json_t *config, json_t **policy, Error *err);
+/* A copy, or null. */
+json_t *sandbox_policy(Sandbox *sandbox);
+/* Gives a new or adopted machine the sandbox's policy and secrets, and every later change of them. */
+int egress_attach(Sandbox *sandbox, Machine *machine, Error *err);
+void egress_forget_ended(Sandbox *sandbox);
+/* A reference to an attached machine that runs, or null. */
+Machine *sandbox_gated_machine(Sandbox *sandbox, size_t index);
+/* Once, for a machine that is no sandbox's. A null policy is the operator's default. */
+int egress_apply(Control *control, Machine *machine, const Id *tenant, const Id *sandbox, const json_t *policy,
+                 Error *err);
+/* For after a secret was written or deleted. */
+int egress_spread_secret(Control *control, const SecretRecord *secret, Error *err);
+
+/* secrets.c. The caller passes the value to text_erase. */
+char *secret_reveal(const Control *control, const SecretRecord *record, Error *err);
+/* Warns of secrets that were stored under another key. */
+int secrets_check_key(Control *control, Error *err);
+
+/* audit.c. The first is the node's EgressRecorder. */
+void audit_record(void *control, const Id *tenant, const Id *id, const json_t *entries);
+/* Deletes the logs of sandboxes that were deleted before that time. A null tenant is all. */
+int audit_forget(Control *control, const char *tenant, int64_t before, Error *err);
+void *audit_expire(void *control);
 
 /* timers.c */
 void sandbox_touch_locked(Sandbox *sandbox, bool is_command);
@@ -205,6 +244,9 @@ int operation_submit(Sandbox *sandbox, Action action, json_t *arguments, const R
 /* The same for a sandbox that exists, by its id. */
 int operation_request(const Caller *caller, const char *sandbox_id, Action action, json_t *arguments,
                       const RequestKey *key, OperationRecord *operation, Error *err);
+/* For a change that took no turn in the queue: records it as an operation that has succeeded. */
+int operation_record_done(Sandbox *sandbox, Action action, const RequestKey *key, OperationRecord *operation,
+                          Error *err);
 /* The state that it will be in when its queue is done. */
 SandboxState sandbox_expected_state_locked(const Sandbox *sandbox);
 /* Gives 1 and the operation if this request was seen before. */

@@ -64,7 +64,8 @@ static int boot(Job *job, const SnapshotRecord *record, Error *err)
 
     if (admission_enter(control, &admission, err) < 0 ||
         !(job->machine = disk ? machine_boot_snapshot(control->node, &shape, disk, err)
-                              : machine_boot_again(job->machine, &shape, err)))
+                              : machine_boot_again(job->machine, &shape, err)) ||
+        egress_attach(job->sandbox, job->machine, err) < 0)
         return -1;
     if (machine_greet(job->machine, hostname_of(&job->next.id).text, err) < 0)
         return -1;
@@ -79,8 +80,8 @@ static int start_from(Job *job, const Source *source, Error *err)
 
     if (json_is_true(json_object_get(job->operation->arguments, "from_disk")) || source->snapshot.is_for_boot)
         return boot(job, &source->snapshot, err);
-    if (!(job->machine = pools_claim(job->control, &job->next.tenant, source, hostname.text)))
-        job->machine = source_start(job->control, source, hostname.text, err);
+    if (!(job->machine = pools_claim(job->control, job->sandbox, source, hostname.text)))
+        job->machine = source_start(job->control, source, job->sandbox, hostname.text, err);
     return job->machine ? 0 : -1;
 }
 
@@ -94,9 +95,9 @@ static int create(Job *job, Error *err)
         Id id = id_of(capture_id);
         AUTO(snapshot_unref) Snapshot *capture = node_load_snapshot(job->control->node, &id, NULL, err);
 
-        job->machine =
-            capture ? machine_start_from(job->control, &source.shape, capture, hostname_of(&job->next.id).text, err)
-                    : NULL;
+        job->machine = capture ? machine_start_from(job->control, &source.shape, capture, job->sandbox,
+                                                    hostname_of(&job->next.id).text, err)
+                               : NULL;
         return job->machine ? 0 : -1;
     }
     if (snapshot_id && snapshot_get(&(Caller){.control = job->control, .tenant = job->next.tenant}, snapshot_id,

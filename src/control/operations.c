@@ -97,8 +97,8 @@ static int record_and_queue(Sandbox *sandbox, OperationRecord *operation, Error 
     return 0;
 }
 
-int operation_submit(Sandbox *sandbox, Action action, json_t *arguments, const RequestKey *key,
-                     OperationRecord *operation, Error *err)
+static void describe(const Sandbox *sandbox, Action action, json_t *arguments, const RequestKey *key,
+                     OperationRecord *operation)
 {
     operation_record_free(operation);
     *operation = (OperationRecord){.id = id_generate("op_"),
@@ -108,6 +108,28 @@ int operation_submit(Sandbox *sandbox, Action action, json_t *arguments, const R
                                    .arguments = arguments,
                                    .request = key ? *key : (RequestKey){},
                                    .created_at = clock_wall()};
+}
+
+int operation_record_done(Sandbox *sandbox, Action action, const RequestKey *key, OperationRecord *operation,
+                          Error *err)
+{
+    LOCK(&sandbox->lock);
+    AUTO(sql_rollback) Database *transaction = sql_begin(sandbox->control->store, err);
+    int seen = transaction ? operation_replay(sandbox->control, key, operation, err) : -1;
+
+    if (seen != 0)
+        return MIN(seen, 0);
+    describe(sandbox, action, NULL, key, operation);
+    operation->state = OPERATION_SUCCEEDED;
+    operation->started_at = operation->completed_at = operation->created_at;
+    operation->result = json_pack("{ss}", "state", SANDBOX_STATE_NAMES[sandbox->record.state]);
+    return table_put(transaction, &OPERATIONS, operation, err) < 0 ? -1 : sql_commit(TAKE(transaction), err);
+}
+
+int operation_submit(Sandbox *sandbox, Action action, json_t *arguments, const RequestKey *key,
+                     OperationRecord *operation, Error *err)
+{
+    describe(sandbox, action, arguments, key, operation);
     if (record_and_queue(sandbox, operation, err) < 0)
         return -1;
     worker_wake(sandbox);

@@ -129,15 +129,15 @@ static Machine *take(Control *control, const Id *tenant, const Id *source, bool 
     return NULL;
 }
 
-Machine *pools_claim(Control *control, const Id *tenant, const Source *source, const char *hostname)
+Machine *pools_claim(Control *control, Sandbox *owner, const Source *source, const char *hostname)
 {
     Id id = source_id(control, source);
-    AUTO(machine_destroy) Machine *machine = take(control, tenant, &id, true);
+    AUTO(machine_destroy) Machine *machine = take(control, &owner->tenant, &id, true);
     Error err;
 
     if (!machine)
         return NULL;
-    if (machine_resume(machine, hostname, &err) < 0) {
+    if (egress_attach(owner, machine, &err) < 0 || machine_resume(machine, hostname, &err) < 0) {
         log_warning("a VM from a pool did not resume: %s", err.message);
         return NULL;
     }
@@ -189,7 +189,7 @@ static int add_spare(Control *control, const PoolRecord *pool, const Source *sou
 {
     bool is_template = !id_is_set(&source->snapshot.id) && !start_is_wanted(source->config);
     WarmUp warm_up = warm_up_of(source->config);
-    AUTO(machine_destroy) Machine *machine = source_start(control, source, is_template ? "sandbox" : NULL, err);
+    AUTO(machine_destroy) Machine *machine = source_start(control, source, NULL, is_template ? "sandbox" : NULL, err);
 
     if (!machine || (is_template && machine_warm_up(machine, &warm_up, err) < 0) || machine_pause(machine, err) < 0)
         return -1;

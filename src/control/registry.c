@@ -14,12 +14,14 @@ Sandbox *sandbox_new(Control *control, SandboxRecord *record)
 {
     Sandbox *sandbox = allocate(sizeof *sandbox);
 
-    *sandbox = (Sandbox){.control = control,
-                         .references = 1,
-                         .id = record->id,
-                         .tenant = record->tenant,
-                         .lock = PTHREAD_MUTEX_INITIALIZER,
-                         .record = *record};
+    *sandbox =
+        (Sandbox){.control = control,
+                  .references = 1,
+                  .id = record->id,
+                  .tenant = record->tenant,
+                  .lock = PTHREAD_MUTEX_INITIALIZER,
+                  .record = *record,
+                  .egress = {.lock = PTHREAD_MUTEX_INITIALIZER, .policy = json_deep_copy(record->network_policy)}};
     STAILQ_INIT(&sandbox->queue);
     sandbox->accessed_at = sandbox->saved_accessed_at = record->accessed_at;
     sandbox->commanded_at = sandbox->saved_commanded_at = record->commanded_at;
@@ -45,6 +47,11 @@ void sandbox_unref(Sandbox *sandbox)
     }
     if (sandbox->machine)
         machine_unref(sandbox->machine);
+    FOR_EACH (machine, sandbox->egress.machines) {
+        if (*machine)
+            machine_unref(*machine);
+    }
+    json_decref(sandbox->egress.policy);
     sandbox_record_free(&sandbox->record);
     strings_free(&sandbox->writers);
     free(sandbox);

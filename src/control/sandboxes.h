@@ -3,6 +3,7 @@
 
 #include "control/control.h"
 #include "control/term.h"
+#include "node/egress.h"
 
 /* Everything is borrowed, and all but the template may be null or 0. */
 typedef struct {
@@ -10,7 +11,8 @@ typedef struct {
     json_t *env, *metadata;
     json_t *ingress; /* see ports.h */
     MachineSize size;
-    json_t *lifecycle; /* as idle.h reads it */
+    json_t *lifecycle;      /* as idle.h reads it */
+    json_t *network_policy; /* in place of the template's */
     int64_t max_lifetime;
     bool from_disk; /* of a snapshot: boot from its disk, without its memory */
     const Term *term;
@@ -26,6 +28,8 @@ int sandbox_act(const Caller *caller, const char *id, Action action, const Reque
 typedef struct {
     json_t *metadata, *lifecycle;
     MachineSize size;
+    bool sets_policy;       /* which happens at once, as in sandbox_set_policy */
+    json_t *network_policy; /* null is then the template's */
 } SandboxChange;
 
 int sandbox_update(const Caller *caller, const char *id, const SandboxChange *change, const RequestKey *key,
@@ -57,6 +61,7 @@ int sandbox_list(const Caller *caller, const SandboxFilter *filter, const Page *
 typedef struct {
     int64_t vcpus, cpu_used, memory_max, memory_used, pids_max, pids_used, disk_max, disk_used, bytes_sent,
         bytes_received;
+    EgressCounters gateway; /* as the gateway does */
 } SandboxStats;
 
 int sandbox_stats(const Caller *caller, const char *id, SandboxStats *stats, Error *err);

@@ -129,14 +129,21 @@ int sandbox_roll_back(const Caller *caller, const char *sandbox, const char *sna
                              json_pack("{ss sb}", "snapshot", snapshot, "from_disk", from_disk), key, operation, err);
 }
 
-int sandbox_fork(const Caller *caller, const char *sandbox, int64_t count, json_t *metadata, const RequestKey *key,
+int sandbox_fork(const Caller *caller, const char *sandbox, const ForkSpec *spec, const RequestKey *key,
                  OperationRecord *operation, Error *err)
 {
-    if (count < 1 || count > FORK_COUNT_MAX)
+    json_t *policy = NULL;
+    int seen = operation_replay(caller->control, key, operation, err);
+
+    if (seen != 0)
+        return MIN(seen, 0);
+    if (spec->count < 1 || spec->count > FORK_COUNT_MAX)
         return error_field(err, ERROR_INVALID, "count", "count must be from 1 to %d", FORK_COUNT_MAX);
-    if (check_metadata(metadata, err) < 0)
+    if (check_metadata(spec->metadata, err) < 0 ||
+        egress_choose_policy(caller, spec->network_policy, NULL, &policy, err) < 0)
         return -1;
     return operation_request(caller, sandbox, ACTION_FORK,
-                             json_pack("{sI sO*}", "count", (json_int_t)count, "metadata", metadata), key, operation,
-                             err);
+                             json_pack("{sI sO* so*}", "count", (json_int_t)spec->count, "metadata", spec->metadata,
+                                       "network_policy", policy),
+                             key, operation, err);
 }

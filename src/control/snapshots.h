@@ -35,9 +35,13 @@ enum {
     FORK_COUNT_MAX = 100,
 };
 
-/* The result's "results" has a "sandbox_id", or an "error_kind" and an "error", for each. Null metadata is inherited.
- */
-int sandbox_fork(const Caller *caller, const char *sandbox, int64_t count, json_t *metadata, const RequestKey *key,
+typedef struct {
+    int64_t count;
+    json_t *metadata, *network_policy; /* borrowed, or null to inherit */
+} ForkSpec;
+
+/* The result's "results" has a "sandbox_id", or an "error_kind" and an "error", for each. */
+int sandbox_fork(const Caller *caller, const char *sandbox, const ForkSpec *spec, const RequestKey *key,
                  OperationRecord *operation, Error *err);
 
 /* The change is CHANGE_CREATED, CHANGE_MODIFIED or CHANGE_REMOVED. */

@@ -144,18 +144,20 @@ Snapshot *snapshot_load_as(Control *control, const SnapshotRecord *record, const
     return NULL;
 }
 
-Machine *machine_start_from(Control *control, const Shape *shape, Snapshot *snapshot, const char *hostname, Error *err)
+Machine *machine_start_from(Control *control, const Shape *shape, Snapshot *snapshot, Sandbox *owner,
+                            const char *hostname, Error *err)
 {
     AUTO_ADMISSION Admission admission = {0};
     AUTO(machine_destroy) Machine *machine = NULL;
 
     if (admission_enter(control, &admission, err) < 0 ||
-        !(machine = machine_restore(control->node, shape, snapshot, err)) || machine_greet(machine, hostname, err) < 0)
+        !(machine = machine_restore(control->node, shape, snapshot, err)) ||
+        (owner && egress_attach(owner, machine, err) < 0) || machine_greet(machine, hostname, err) < 0)
         return NULL;
     return TAKE(machine);
 }
 
-Machine *source_start(Control *control, const Source *source, const char *hostname, Error *err)
+Machine *source_start(Control *control, const Source *source, Sandbox *owner, const char *hostname, Error *err)
 {
     const SnapshotRecord *record = &source->snapshot;
     AUTO(snapshot_unref)
@@ -166,5 +168,5 @@ Machine *source_start(Control *control, const Source *source, const char *hostna
         return NULL;
     if (record->is_rest)
         node_drop_snapshot(control->node, &record->id);
-    return machine_start_from(control, &source->shape, snapshot, hostname, err);
+    return machine_start_from(control, &source->shape, snapshot, owner, hostname, err);
 }

@@ -108,6 +108,8 @@ static int commit(Job *job, Error *err)
         sandbox_touch_locked(sandbox, job->machine != sandbox->machine || job->next.state != sandbox->record.state);
     job->next.accessed_at = sandbox->accessed_at;
     job->next.commanded_at = sandbox->commanded_at;
+    json_decref(job->next.network_policy);
+    job->next.network_policy = json_deep_copy(sandbox->egress.policy);
     job->next.machine = job->machine ? *machine_id(job->machine) : (Id){0};
     job->next.updated_at = clock_wall();
     if (write_records(job, err) < 0)
@@ -151,6 +153,7 @@ static void job_close(Job *job)
 {
     if (job->deposit)
         deposit_close(job->deposit);
+    egress_forget_ended(job->sandbox);
     json_decref(job->result);
     snapshot_record_free(&job->snapshot);
     sandbox_record_free(&job->next);

@@ -1,23 +1,7 @@
 #include "base/clock.h"
 #include "base/layout.h"
-#include "store/records.h"
+#include "store/internal.h"
 #include "store/schema.h"
-
-/* Takes $2 to $4. */
-#define AFTER_PAGE_START " AND (created_at, id) < ($2, $3) ORDER BY created_at DESC, id DESC LIMIT $4"
-#define PAGE_VALUES(page) \
-    NUMBER(id_is_set(&(page)->id) ? (page)->created_at : INT64_MAX), TEXT((page)->id.text), NUMBER((page)->limit)
-
-static int change(Database *store, const char *query, const SqlValue *values, Error *err)
-{
-    return sql_run(store, query, values, NULL, NULL, err);
-}
-
-static bool read_number(void *number, const SqlValue *row)
-{
-    *(int64_t *)number = row[0].number;
-    return false;
-}
 
 static bool read_id(void *id, const SqlValue *row)
 {
@@ -30,12 +14,6 @@ static bool read_two_numbers(void *numbers, const SqlValue *row)
     ((int64_t *)numbers)[0] = row[0].number;
     ((int64_t *)numbers)[1] = row[1].number;
     return false;
-}
-
-static bool collect_text(void *texts, const SqlValue *row)
-{
-    strings_add(texts, row[0].text ? row[0].text : "");
-    return true;
 }
 
 Database *store_open(Error *err)
@@ -170,6 +148,11 @@ int store_list_sandboxes_from_oldest(Database *store, const char *tenant, const 
 
 int store_delete_sandbox(Database *store, const char *id, Error *err)
 {
+    if (change(store,
+               "INSERT INTO ended_egress_logs SELECT id, tenant,"
+               " (SELECT COUNT(*) FROM egress_entries WHERE sandbox = $1), $2 FROM sandboxes WHERE id = $1",
+               VALUES(TEXT(id), NUMBER(clock_wall())), err) < 0)
+        return -1;
     return change(store, "DELETE FROM sandboxes WHERE id = $1", VALUES(TEXT(id)), err);
 }
 
@@ -294,7 +277,8 @@ int store_count_pending_sessions(Database *store, const char *sandbox, int64_t *
 
 int store_prune(Database *store, int64_t before, Error *err)
 {
-    if (change(store, "DELETE FROM operations WHERE completed_at BETWEEN 1 AND $1", VALUES(NUMBER(before)), err) < 0)
+    if (change(store, "DELETE FROM operations WHERE completed_at BETWEEN 1 AND $1", VALUES(NUMBER(before)), err) < 0 ||
+        change(store, "DELETE FROM secret_writes WHERE created_at < $1", VALUES(NUMBER(before)), err) < 0)
         return -1;
     return change(store, "DELETE FROM sessions WHERE state <> 'open' AND updated_at < $1", VALUES(NUMBER(before)), err);
 }

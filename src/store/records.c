@@ -1,23 +1,5 @@
 /* The names and columns of the records. queries.c reads and changes them. */
-#include "store/records.h"
-
-#define COLUMN(Type, field, kind)                          \
-    {                                                      \
-#field, offsetof(Type, field), COLUMN_##kind, NULL \
-    }
-#define ENUM_COLUMN(Type, field, names)                   \
-    {                                                     \
-#field, offsetof(Type, field), COLUMN_ENUM, names \
-    }
-#define REQUEST_COLUMNS(Type)                                         \
-    {"request_key", offsetof(Type, request.key), COLUMN_ID, NULL},    \
-    {                                                                 \
-        "request_hash", offsetof(Type, request.hash), COLUMN_ID, NULL \
-    }
-#define TABLE(name, Type, columns, key_count)                      \
-    {                                                              \
-        name, sizeof(Type), columns, ARRAY_LEN(columns), key_count \
-    }
+#include "store/internal.h"
 
 const char *const SANDBOX_STATE_NAMES[SANDBOX_STATES + 1] = {
     [SANDBOX_CREATING] = "creating",   [SANDBOX_RUNNING] = "running",     [SANDBOX_PAUSING] = "pausing",
@@ -108,6 +90,7 @@ static const Column SANDBOX_COLUMNS[] = {
     COLUMN(SandboxRecord, rest, ID),
     COLUMN(SandboxRecord, epoch, NUMBER),
     COLUMN(SandboxRecord, lifecycle, JSON),
+    COLUMN(SandboxRecord, network_policy, JSON),
     COLUMN(SandboxRecord, accessed_at, NUMBER),
     COLUMN(SandboxRecord, commanded_at, NUMBER),
     COLUMN(SandboxRecord, deletes_at, NUMBER),

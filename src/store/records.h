@@ -122,6 +122,7 @@ typedef struct {
     Id rest;         /* the snapshot of its last suspend, which is kept so that the next stores only what changed */
     int64_t epoch;   /* counts the times that its processes were replaced, by a rollback or a start */
     json_t *lifecycle;
+    json_t *network_policy; /* in its normal form, or null for the operator's default */
     int64_t accessed_at, commanded_at, deletes_at;
     char *failure;
     int64_t workload_failed;

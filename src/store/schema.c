@@ -94,6 +94,27 @@ static const char *const MIGRATIONS[] = {
     "  size BIGINT NOT NULL, used_at BIGINT NOT NULL, PRIMARY KEY (tenant, key));",
 
     "ALTER TABLE sandboxes ADD COLUMN ingress TEXT;",
+
+    "ALTER TABLE sandboxes ADD COLUMN network_policy TEXT;"
+
+    "CREATE TABLE secrets ("
+    "  id TEXT PRIMARY KEY, tenant TEXT NOT NULL REFERENCES tenants ON DELETE CASCADE, name TEXT NOT NULL,"
+    "  version BIGINT NOT NULL, sealed TEXT NOT NULL, key_id TEXT NOT NULL, metadata TEXT NOT NULL,"
+    "  created_at BIGINT NOT NULL, updated_at BIGINT NOT NULL, UNIQUE (tenant, name));"
+
+    "CREATE TABLE secret_writes ("
+    "  request_key TEXT PRIMARY KEY, request_hash TEXT NOT NULL,"
+    "  secret TEXT NOT NULL REFERENCES secrets ON DELETE CASCADE, created_at BIGINT NOT NULL);"
+    "CREATE INDEX secret_writes_by_secret ON secret_writes (secret);"
+
+    /* An egress log outlives its sandbox, and then has a row in ended_egress_logs. */
+    "CREATE TABLE egress_entries ("
+    "  sandbox TEXT NOT NULL, sequence BIGINT NOT NULL, verdict TEXT NOT NULL, ordinal BIGINT NOT NULL,"
+    "  entry TEXT NOT NULL, PRIMARY KEY (sandbox, sequence));"
+    "CREATE INDEX egress_entries_by_verdict ON egress_entries (sandbox, verdict, ordinal);"
+    "CREATE TABLE ended_egress_logs ("
+    "  sandbox TEXT PRIMARY KEY, tenant TEXT NOT NULL REFERENCES tenants, entries BIGINT NOT NULL,"
+    "  ended_at BIGINT NOT NULL);",
 };
 
 static bool read_version(void *version, const SqlValue *row)

@@ -90,7 +90,7 @@ def test_a_wrong_header_is_refused(api, headers, status, saying):
         ({"resources": {"vcpu": "2"}}, 422, "resources.vcpu"),
         ({"resources": {"memory_mib": 1}}, 400, "resources.memory_mib"),
         ({"resources": {"disk_mib": 2**30}}, 400, "resources.disk_mib"),
-        ({"network_policy": {}}, 400, "network_policy"),
+        ({"network_policy": {}}, 422, "network_policy.egress"),
         ({"volumes": []}, 400, "volumes"),
     ),
 )

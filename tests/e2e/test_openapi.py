@@ -67,8 +67,8 @@ class Client:
         with self.api.open(method, target, body, headers) as response:
             assert response.status == (status or int(min(operation["responses"]))), response.read()
             described = self.resolve(operation["responses"]["default" if status else str(response.status)])
-            kind = "*/*" if "*/*" in described["content"] else response.headers.get_content_type()
-            yield response, described["content"][kind].get("schema")
+            kinds = described["content"] if response.status != 204 else {"*/*": {}}
+            yield response, kinds["*/*" if "*/*" in kinds else response.headers.get_content_type()].get("schema")
 
     def __call__(self, name, body=None, **options):
         with self.open(name, body, **options) as (response, schema):
@@ -196,6 +196,27 @@ def try_timers(call):
     assert call("getSandbox")["auto_lifecycle"] == policy
 
 
+def try_egress(call):
+    secret = {"provider": "inline", "name": "described", "value": "1", "metadata": {"a": "b"}, "request_id": "once"}
+    call.ids["secret"] = call("createSecret", secret)["id"]
+    assert call("rotateSecret", {"value": "2"}) == call("getSecret") == call("listSecrets", limit=1)["data"][0]
+    binding = {"header_name": "Authorization", "credential_reference_id": "described", "format": "Bearer {}"}
+    policy = {
+        "version": "v1",
+        "egress": {"default_action": "deny", "allow": [{"domain": "a.test", "ports": [443], "methods": ["GET"]}]},
+        "network_credential_rules": [
+            {"destination": {"exact_host": "a.test"}, "credential_header_bindings": [binding]}
+        ],
+    }
+    call.finish(call("updateSandbox", {"network_policy": {"mode": "set", "policy": policy}}))
+    assert call("getNetworkPolicy") == call("getSandbox")["network_policy"] == policy
+    call("createCommand", {"command": ["getent", "hosts", "denied.test"]}, headers=EVENTS)
+    entry = call("getEgressLog", verdict="denied", after=0)["data"][0]
+    with call.open("getEgressLog", follow=True, verdict="denied") as (response, schema):
+        assert call.check(next(read_events(response)), schema) == entry
+    call("deleteSecret")
+
+
 def try_snapshots(call):
     call.ids["snapshot_id"] = call.finish(call("createSnapshot", {"name": "first"}))["snapshot_id"]
     assert call("listSnapshots")["data"][0] == call("getSnapshot")
@@ -250,6 +271,7 @@ def test_every_operation_takes_and_gives_what_the_document_says(api):
     try_files(call)
     try_errors(call)
     try_timers(call)
+    try_egress(call)
     try_snapshots(call)
     try_states(call)
     try_pools_and_tenants(call)

@@ -1,6 +1,7 @@
 # Each name is a program, made of test_NAME.c. They run in the project's root, by `meson test -C build [NAME]`.
 unit_tests = [
   'bridge',
+  'audit',
   'clock',
   'digest',
   'dockerfile',
@@ -14,6 +15,7 @@ unit_tests = [
   'output',
   'port_host',
   'routes',
+  'sealing',
   'store',
   'text',
   'url',

@@ -28,6 +28,9 @@ Handler set_tenant, get_tenant, list_tenants, erase_tenant;
 /* builds.c */
 Handler list_builds, get_build, get_build_log, cancel_build, create_upload;
 int reply_build(Request *request, int status, const BuildRecord *record, Error *err);
+/* secrets.c and egress.c */
+Handler create_secret, rotate_secret, get_secret, list_secrets, delete_secret;
+Handler get_network_policy, get_egress_log;
 
 /* operations.c */
 json_t *handle_json(const OperationRecord *operation);

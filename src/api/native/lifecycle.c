@@ -74,27 +74,48 @@ void describe_timers(json_t *json, const Caller *caller, const SandboxRecord *re
     json_set(json, "deletes_at", json_time(record->deletes_at));
 }
 
-static int read_lifecycle_change(const json_t *body, json_t **lifecycle, Error *err)
+/* Gives 1 if the field asks for a change. The policy is borrowed, and stays null for the template's. */
+static int read_policy_change(const json_t *body, const char *name, json_t **policy, Error *err)
 {
-    json_t *change = NULL, *policy = NULL;
+    AUTO(free) char *mode_name = text_printf("%s.mode", name), *policy_name = text_printf("%s.policy", name);
+    json_t *change = NULL;
     const char *mode = NULL;
-    int found = field_object(body, "auto_lifecycle", &change, err);
+    int found = field_object(body, name, &change, err);
 
     if (found <= 0)
         return found;
-    if (field_required_text(change, "auto_lifecycle.mode", &mode, err) < 0 ||
-        field_object(change, "auto_lifecycle.policy", &policy, err) < 0)
+    if (field_required_text(change, mode_name, &mode, err) < 0 || field_object(change, policy_name, policy, err) < 0)
         return -1;
-    if (text_equal(mode, "set") ? !policy : !text_equal(mode, "inherit_template_default") || policy)
-        return error_field(err, ERROR_INVALID, "auto_lifecycle",
-                           "auto_lifecycle's mode is \"set\", with a policy, or \"inherit_template_default\"");
-    *lifecycle = policy ? json_incref(policy) : idle_policy_default();
-    return 0;
+    if (text_equal(mode, "set") ? !*policy : !text_equal(mode, "inherit_template_default") || *policy)
+        return error_field(err, ERROR_INVALID, name,
+                           "%s's mode is \"set\", with a policy, or \"inherit_template_default\"", name);
+    return 1;
+}
+
+static int read_lifecycle_change(const json_t *body, json_t **lifecycle, Error *err)
+{
+    json_t *policy = NULL;
+    int found = read_policy_change(body, "auto_lifecycle", &policy, err);
+
+    if (found > 0)
+        *lifecycle = policy ? json_incref(policy) : idle_policy_default();
+    return found;
+}
+
+/* It also takes the policy by itself, as a create does. */
+static int read_network_change(const json_t *body, SandboxChange *change, Error *err)
+{
+    int found = json_object_get(json_object_get(body, "network_policy"), "mode")
+                    ? read_policy_change(body, "network_policy", &change->network_policy, err)
+                    : field_object(body, "network_policy", &change->network_policy, err);
+
+    change->sets_policy = found > 0;
+    return found;
 }
 
 int update_sandbox(Request *request, Error *err)
 {
-    static const char *const fixed[] = {"network_policy", "name", "env", "idle_timeout", "idle_action", "max_lifetime"};
+    static const char *const fixed[] = {"name", "env", "idle_timeout", "idle_action", "max_lifetime"};
     AUTO_RECORD(operation_record) OperationRecord operation = {0};
     AUTO(json_decref) json_t *lifecycle = NULL;
     SandboxChange change = {0};
@@ -104,7 +125,8 @@ int update_sandbox(Request *request, Error *err)
             return error_wrap(err, "in a PATCH");
     }
     if (field_object(request->body, "metadata", &change.metadata, err) < 0 ||
-        read_size(request->body, &change.size, err) < 0 || read_lifecycle_change(request->body, &lifecycle, err) < 0)
+        read_size(request->body, &change.size, err) < 0 || read_lifecycle_change(request->body, &lifecycle, err) < 0 ||
+        read_network_change(request->body, &change, err) < 0)
         return -1;
     change.lifecycle = lifecycle;
     if (sandbox_update(&request->caller, request_sandbox(request), &change, &request->key, &operation, err) < 0)
@@ -156,13 +178,13 @@ int roll_back_sandbox(Request *request, Error *err)
 int fork_sandbox(Request *request, Error *err)
 {
     AUTO_RECORD(operation_record) OperationRecord operation = {0};
-    json_t *metadata = NULL;
-    int64_t count = 1;
+    ForkSpec spec = {.count = 1};
 
-    if (field_refuse(request->body, "network_policy", err) < 0 || field_refuse(request->body, "timeout", err) < 0 ||
-        field_number(request->body, "count", 1, FORK_COUNT_MAX, &count, err) < 0 ||
-        field_object(request->body, "metadata", &metadata, err) < 0 ||
-        sandbox_fork(&request->caller, request_sandbox(request), count, metadata, &request->key, &operation, err) < 0)
+    if (field_object(request->body, "network_policy", &spec.network_policy, err) < 0 ||
+        field_refuse(request->body, "timeout", err) < 0 ||
+        field_number(request->body, "count", 1, FORK_COUNT_MAX, &spec.count, err) < 0 ||
+        field_object(request->body, "metadata", &spec.metadata, err) < 0 ||
+        sandbox_fork(&request->caller, request_sandbox(request), &spec, &request->key, &operation, err) < 0)
         return -1;
     return reply_handle(request, &operation, err);
 }

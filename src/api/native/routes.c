@@ -29,6 +29,14 @@ const Route ROUTES[] = {
     {"GET", SANDBOX "/diff", .handler = diff_sandbox},
     {"GET", SANDBOX "/stats", .handler = get_stats},
     {"GET", SANDBOX "/metrics-stream", .handler = stream_stats},
+    {"GET", SANDBOX "/network-policy", .handler = get_network_policy},
+    {"GET", SANDBOX "/egress-log", .handler = get_egress_log},
+
+    {"POST", "/v1/credential-references", .handler = create_secret},
+    {"GET", "/v1/credential-references", .handler = list_secrets},
+    {"GET", "/v1/credential-references/{secret}", .handler = get_secret},
+    {"PUT", "/v1/credential-references/{secret}", .handler = rotate_secret},
+    {"DELETE", "/v1/credential-references/{secret}", .handler = delete_secret},
 
     {"GET", "/v1/operations/{operation_id}", .handler = get_operation},
     {"GET", "/v1/operations/{operation_id}/events", .handler = get_operation_events},

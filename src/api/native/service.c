@@ -25,11 +25,12 @@ int get_info(Request *request, Error *err)
     const Vmm *vmm = vmm_of_runtime(config->runtime.text);
 
     return reply_json(request, 200,
-                      json_pack("{ss ss ss s{ss ss sb so ss?} so so}", "version", BERTH_VERSION, "tenant",
+                      json_pack("{ss ss ss s{ss ss sb so ss?} so so ss}", "version", BERTH_VERSION, "tenant",
                                 request->caller.tenant.text, "domain", config->domain, "vmm", "name", vmm->name,
                                 "runtime", config->runtime.text, "hardware_isolation", vmm->uses_kvm, "reason",
                                 json_text(config->vmm_reason), "warning", vmm->uses_kvm ? NULL : EMULATION_WARNING,
                                 "default_resources", size_json(control_default_size(vmm, config->largest)),
-                                "max_resources", size_json(config->largest)),
+                                "max_resources", size_json(config->largest), "egress_default",
+                                config->denies_egress ? "deny" : "allow"),
                       err);
 }

@@ -180,7 +180,9 @@ int client_receive_head(Client *client, Error *err)
 
 json_t *client_receive_json(Client *client, Error *err)
 {
-    return client_receive_head(client, err) < 0 ? NULL : read_json(client, client->connection, err);
+    if (client_receive_head(client, err) < 0)
+        return NULL;
+    return client->connection->reader.head.status == 204 ? json_object() : read_json(client, client->connection, err);
 }
 
 json_t *client_call(Client *client, const char *method, const json_t *body, Error *err, const char *format, ...)

@@ -11,7 +11,7 @@ json_t *creation_request(const Invocation *invocation, Error *err)
 
     if (put_text(request, "template", invocation, &TEMPLATE_OPTION, err) < 0 ||
         put_flag(request, "from_disk", invocation, &FROM_DISK_OPTION, err) < 0 ||
-        put_resources(request, invocation, err) < 0)
+        put_resources(request, invocation, err) < 0 || put_policy(request, invocation, err) < 0)
         return NULL;
     return TAKE(request);
 }

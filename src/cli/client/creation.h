@@ -3,12 +3,13 @@
 
 #include "cli/client/arguments.h"
 #include "cli/client/client.h"
+#include "cli/client/policy.h"
 
 extern const Option TEMPLATE_OPTION;
 
-#define CREATION_OPTIONS &TEMPLATE_OPTION, &FROM_DISK_OPTION, SIZE_OPTIONS
+#define CREATION_OPTIONS &TEMPLATE_OPTION, &FROM_DISK_OPTION, SIZE_OPTIONS, POLICY_OPTIONS
 
-/* The request for the template and the size that the options name. */
+/* The request for the template, the size and the network policy that the options name. */
 json_t *creation_request(const Invocation *invocation, Error *err);
 
 /* If this fails, nothing is left. */

@@ -3,6 +3,7 @@
 
 #include "cli/choice.h"
 #include "cli/client/creation.h"
+#include "cli/client/egress.h"
 #include "cli/client/execution.h"
 #include "cli/client/interrupt.h"
 #include "cli/client/private.h"
@@ -70,6 +71,9 @@ static int run_in_new_sandbox(const Invocation *invocation, const json_t *reques
 
     int status = execute(&client, &sandbox, spec, err);
 
+    /* Only for a person: a program that reads standard error gets the command's alone. */
+    if (status > 0 && !interrupt_signal() && isatty(STDERR_FILENO))
+        egress_mention_denials(&client, &sandbox);
     creation_undo(&client, &sandbox);
     return status;
 }

@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "cli/client/arguments.h"
 #include "cli/client/discovery.h"
+#include "cli/client/policy.h"
 #include "cli/commands.h"
 #include "cli/listing.h"
 
@@ -114,7 +115,7 @@ static int fork_sandbox(const Invocation *invocation, Error *err)
     uint32_t count = 0;
 
     if (option_number(invocation, &COUNT_OPTION, 1, FORKS_MAX, &count, err) < 0 ||
-        put_metadata(request, invocation, err) < 0)
+        put_metadata(request, invocation, err) < 0 || put_policy(request, invocation, err) < 0)
         return -1;
     json_set(request, "count", json_integer(count));
 
@@ -188,7 +189,7 @@ const Command FORK_COMMAND = {
     .name = "fork",
     .arguments = "SANDBOX",
     .summary = "Copy a sandbox with its processes and memory, and print the copies' ids",
-    .options = OPTIONS(&COUNT_OPTION, &METADATA_OPTION, CLIENT_OPTIONS),
+    .options = OPTIONS(&COUNT_OPTION, &METADATA_OPTION, POLICY_OPTIONS, CLIENT_OPTIONS),
     .arguments_min = 1,
     .arguments_max = 1,
     .run = fork_sandbox,
