@@ -56,14 +56,6 @@ int sandbox_run_for(const Caller *caller, const char *id, int64_t length, Operat
                              operation, err);
 }
 
-int sandbox_fork_for(const Caller *caller, const char *id, int64_t count, int64_t length, const RequestKey *key,
-                     OperationRecord *operation, Error *err)
-{
-    return operation_request(caller, id, ACTION_FORK,
-                             json_pack("{sI sI}", "count", (json_int_t)count, "fork_term", (json_int_t)length), key,
-                             operation, err);
-}
-
 SandboxState sandbox_expected_state(const Caller *caller, const char *id)
 {
     AUTO(sandbox_unref) Sandbox *sandbox = registry_find(caller, id, &(Error){0});
@@ -110,12 +102,12 @@ void term_advance(Job *job, SandboxState to)
 
 json_t *term_for_fork(const Job *job)
 {
-    const json_t *length = json_object_get(job->operation->arguments, "fork_term");
+    int64_t length = json_get_number(job->operation->arguments, "fork_term");
     Term term;
 
     if (!term_of(&job->next, &term) && !length)
         return NULL;
-    term.length = length ? json_integer_value(length) : MAX(term.length, RENEWAL_MIN);
+    term.length = length ? length : MAX(term.length, RENEWAL_MIN);
     term.ends_at = 0;
     return term_json(&term);
 }

@@ -39,6 +39,7 @@ static int check_token(E2bRequest *request, const char *token, Error *err)
     if (id_is_set(&request->sandbox) && !text_equal(request->sandbox.text, sandbox.text))
         return error_set(err, ERROR_UNAUTHORIZED, "the access token is another sandbox's");
     request->sandbox = sandbox;
+    request->has_token = true;
     return 0;
 }
 
@@ -139,7 +140,7 @@ int e2b_authenticate(E2bRequest *request, Error *err)
     if (check_data_access(request, err) < 0 ||
         sandbox_find_owner(request->caller.control, &request->sandbox, &request->caller, err) < 0)
         return -1;
-    if (access != E2B_TOKEN_OR_ID || http_header(request->exchange->head, "X-Access-Token"))
+    if (access != E2B_TOKEN_OR_ID || request->has_token)
         http_trust(request->exchange);
     return read_user(request, err);
 }

@@ -27,21 +27,27 @@ bool e2b_claims_port(int port)
     return port == ENVD_PORT || port == INTERPRETER_PORT;
 }
 
-static bool is_on_port(const E2bRoute *route, int port)
+/* A host name decides the port. The header does so only on the data plane, since some clients send it to both. */
+static bool is_on_port(const E2bRoute *route, const HttpHead *head, int port)
 {
-    if (route->access == E2B_API_KEY || route->access == E2B_OWN_CHECK)
+    int own = route->variant == INTERPRETER_PORT ? INTERPRETER_PORT : ENVD_PORT;
+    const char *header = http_header(head, "E2b-Sandbox-Port");
+    uint64_t named;
+
+    if (route->access < E2B_TOKEN)
         return port == 0;
-    return port == 0 || port == (route->variant == INTERPRETER_PORT ? INTERPRETER_PORT : ENVD_PORT);
+    if (port == 0 && header)
+        return text_to_number(header, UINT16_MAX, &named) && (int)named == own;
+    return port == 0 || port == own;
 }
 
-/* With no port, the path alone decides. Some clients send the data plane's routing headers to the control plane too. */
 static int find_route(E2bRequest *request, const char *path, int port, Error *err)
 {
     const char *method = request->exchange->head->method;
     bool has_path = false;
 
     for (const E2bRoute *route = E2B_ROUTES; route < E2B_ROUTES + E2B_ROUTE_COUNT; route++) {
-        if (!is_on_port(route, port) || !route_match(route->pattern, path, NULL, NULL))
+        if (!is_on_port(route, request->exchange->head, port) || !route_match(route->pattern, path, NULL, NULL))
             continue;
         if (!route->method || text_equal(route->method, method)) {
             request->route = route;

@@ -23,6 +23,11 @@ E2bHandler e2b_create_snapshot, e2b_list_snapshots, e2b_delete_snapshot_route;
 /* Gives 1, or 0 if the reference means no snapshot. */
 int e2b_delete_snapshot(E2bRequest *request, const char *reference, Error *err);
 
+/* network.c and secrets.c */
+#define SECRET_PLACEHOLDER "${e2b.secrets."
+E2bHandler e2b_update_network;
+E2bHandler e2b_create_secret, e2b_update_secret, e2b_get_secret, e2b_delete_secret, e2b_list_secrets;
+
 /* Templates. */
 
 /* monitoring.c */
@@ -42,3 +47,6 @@ int e2b_read_target(const E2bRequest *request, FileTarget *target, Error *err);
 /* The name, the path, and the metadata if there is any. */
 json_t *e2b_file_json(const char *path, json_t *metadata);
 json_t *e2b_entry_json(const FileEntry *entry);
+
+/* interpreter.c */
+E2bHandler e2b_relay_to_interpreter;

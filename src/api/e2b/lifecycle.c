@@ -177,7 +177,8 @@ int e2b_fork_sandbox(E2bRequest *request, Error *err)
     if (e2b_check_fields(request->body, E2B_FIELDS("timeout", "count"), err) < 0 ||
         e2b_read_seconds(request->body, "timeout", 1, &length, err) < 0 ||
         field_number(request->body, "count", 1, FORK_COUNT_MAX, &count, err) < 0 ||
-        sandbox_fork_for(&request->caller, request->sandbox.text, count, length, &request->key, &operation, err) < 0 ||
+        sandbox_fork(&request->caller, request->sandbox.text, &(ForkSpec){.count = count, .term = length},
+                     &request->key, &operation, err) < 0 ||
         e2b_finish(request, &operation, err) < 0)
         return -1;
 

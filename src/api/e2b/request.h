@@ -25,6 +25,7 @@ typedef int E2bHandler(E2bRequest *request, Error *err);
 typedef enum {
     E2B_API_KEY,
     E2B_OWN_CHECK, /* the handler finds out who asks */
+    /* The data plane. */
     E2B_TOKEN,
     E2B_TOKEN_OR_SIGNATURE,
     E2B_TOKEN_OR_ID, /* the clients send no token here */
@@ -60,6 +61,7 @@ struct E2bRequest {
     Strings parameters, query; /* names and values in turn */
     json_t *body;
     char *user; /* on the data plane; null is the sandbox's own */
+    bool has_token;
     RequestKey key;
     bool holds_large_message; /* see connect.c */
 };

@@ -4,6 +4,7 @@
 #define VOLUMES "volumes"
 #define PROCESS "/process.Process/"
 #define FILESYSTEM "/filesystem.Filesystem/"
+#define INTERPRETER(access) e2b_relay_to_interpreter, access, E2B_RAW, .variant = INTERPRETER_PORT
 
 /* The first row that fits is the one. The variant of a create or a connect is its timeout where none is given. */
 const E2bRoute E2B_ROUTES[] = {
@@ -21,11 +22,18 @@ const E2bRoute E2B_ROUTES[] = {
     {"POST", SANDBOX "/timeout", .handler = e2b_set_timeout},
     {"POST", SANDBOX "/refreshes", .handler = e2b_refresh_sandbox},
     {"PUT", SANDBOX "/paused-retention", .handler = e2b_set_retention},
+    {"PUT", SANDBOX "/network", .handler = e2b_update_network},
     {"POST", SANDBOX "/fork", .handler = e2b_fork_sandbox},
     {"GET", SANDBOX "/metrics", .handler = e2b_get_metrics},
     {"GET", SANDBOX "/logs", .handler = e2b_get_logs},
     {"POST", SANDBOX "/snapshots", .handler = e2b_create_snapshot},
     {"GET", "/snapshots", .handler = e2b_list_snapshots},
+
+    {"POST", "/secrets", .handler = e2b_create_secret},
+    {"GET", "/secrets", .handler = e2b_list_secrets},
+    {"GET", "/secrets/{secret}", .handler = e2b_get_secret},
+    {"POST", "/secrets/{secret}", .handler = e2b_update_secret},
+    {"DELETE", "/secrets/{secret}", .handler = e2b_delete_secret},
 
     /* Templates. */
     {"DELETE", "/templates/{template...}", .handler = e2b_delete_snapshot_route},
@@ -59,6 +67,13 @@ const E2bRoute E2B_ROUTES[] = {
     {"POST", FILESYSTEM "CreateWatcher", e2b_create_watcher, E2B_TOKEN, .body = E2B_UNARY},
     {"POST", FILESYSTEM "GetWatcherEvents", e2b_poll_watcher, E2B_TOKEN, .body = E2B_UNARY},
     {"POST", FILESYSTEM "RemoveWatcher", e2b_remove_watcher, E2B_TOKEN, .body = E2B_UNARY},
+
+    {"POST", "/execute", INTERPRETER(E2B_TOKEN)},
+    {"GET", "/health", INTERPRETER(E2B_TOKEN_OR_ID)},
+    {"GET", "/contexts", INTERPRETER(E2B_TOKEN_OR_ID)},
+    {"POST", "/contexts", INTERPRETER(E2B_TOKEN_OR_ID)},
+    {"POST", "/contexts/{context}/restart", INTERPRETER(E2B_TOKEN_OR_ID)},
+    {"DELETE", "/contexts/{context}", INTERPRETER(E2B_TOKEN_OR_ID)},
 };
 
 const size_t E2B_ROUTE_COUNT = ARRAY_LEN(E2B_ROUTES);

@@ -1,9 +1,11 @@
 /* Making sandboxes, and describing them. */
 #include "api/e2b/handlers.h"
 #include "api/e2b/names.h"
+#include "api/e2b/network.h"
 #include "base/fields.h"
 #include "base/text.h"
 #include "control/idle.h"
+#include "control/ports.h"
 #include "control/term.h"
 #include "http/url.h"
 
@@ -57,6 +59,7 @@ static int read_term(const E2bRequest *request, Term *term, bool *resumes, Error
 int e2b_create_sandbox(E2bRequest *request, Error *err)
 {
     AUTO_RECORD(operation_record) OperationRecord operation = {0};
+    AUTO(json_decref) json_t *policy = NULL, *ingress = NULL;
     const json_t *body = request->body;
     const char *reference = NULL;
     bool resumes = false;
@@ -66,11 +69,11 @@ int e2b_create_sandbox(E2bRequest *request, Error *err)
     if (e2b_check_fields(body,
                          E2B_FIELDS("templateID", "timeout", "metadata", "envVars", "secure", "autoPause",
                                     "autoPauseMemory", "autoResume", "pausedRetentionSeconds", "cpuCount", "memoryMB",
-                                    "allow_internet_access"),
+                                    "allow_internet_access", "network"),
                          err) < 0 ||
         field_required_text(body, "templateID", &reference, err) < 0 || read_term(request, &term, &resumes, err) < 0 ||
         field_object(body, "metadata", &spec.metadata, err) < 0 || field_object(body, "envVars", &spec.env, err) < 0 ||
-        e2b_read_size(body, &spec.size, err) < 0)
+        e2b_read_size(body, &spec.size, err) < 0 || e2b_read_network(request, &policy, &ingress, err) < 0)
         return -1;
 
     AUTO(free) char *source = e2b_resolve_source(&request->caller, reference, err);
@@ -79,6 +82,8 @@ int e2b_create_sandbox(E2bRequest *request, Error *err)
 
     spec.template = source;
     spec.lifecycle = lifecycle;
+    spec.network_policy = policy;
+    spec.ingress = ingress;
     if (!source || sandbox_create(&request->caller, &spec, &request->key, &operation, err) < 0 ||
         e2b_finish(request, &operation, err) < 0)
         return -1;
@@ -120,6 +125,9 @@ static json_t *identity_json(const SandboxRecord *record)
 static void add_access(json_t *json, const Control *control, const SandboxRecord *record)
 {
     json_set(json, "envdAccessToken", json_text(e2b_access_token(control, &record->id).text));
+    json_set(json, "domain", json_text(control_config(control)->domain));
+    if (!e2b_is_public(record))
+        json_set(json, "trafficAccessToken", json_text(ports_token(control, &record->id).text));
 }
 
 json_t *e2b_sandbox_handle(const E2bRequest *request, const char *id, Error *err)
@@ -213,6 +221,7 @@ int e2b_get_sandbox(E2bRequest *request, Error *err)
 
     add_access(json, request->caller.control, &record);
     add_lifecycle(json, &record);
+    e2b_describe_network(request->caller.control, &record, json);
     return e2b_reply(request, 200, json, err);
 }
 
