@@ -143,7 +143,7 @@ int sandbox_fork(const Caller *caller, const char *sandbox, const ForkSpec *spec
         egress_choose_policy(caller, spec->network_policy, NULL, &policy, err) < 0)
         return -1;
     return operation_request(caller, sandbox, ACTION_FORK,
-                             json_pack("{sI sO* so*}", "count", (json_int_t)spec->count, "metadata", spec->metadata,
-                                       "network_policy", policy),
+                             json_pack("{sI sI sO* so*}", "count", (json_int_t)spec->count, "fork_term",
+                                       (json_int_t)spec->term, "metadata", spec->metadata, "network_policy", policy),
                              key, operation, err);
 }

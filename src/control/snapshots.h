@@ -38,6 +38,7 @@ enum {
 typedef struct {
     int64_t count;
     json_t *metadata, *network_policy; /* borrowed, or null to inherit */
+    int64_t term;                      /* the length of each one's (term.h), or 0 for the parent's */
 } ForkSpec;
 
 /* The result's "results" has a "sandbox_id", or an "error_kind" and an "error", for each. */

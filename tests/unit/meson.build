@@ -18,6 +18,7 @@ unit_tests = [
   'sealing',
   'store',
   'text',
+  'tokens',
   'url',
   'vault',
   'websocket',
