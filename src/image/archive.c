@@ -75,3 +75,45 @@ int archive_write_initramfs(const char *path, const ArchiveMember *members, size
     }
     return archive_write_close(archive) == ARCHIVE_OK ? 0 : archive_failed(archive, err);
 }
+
+static int copy_data(struct archive *from, struct archive *to, Error *err)
+{
+    AUTO(free) void *piece = allocate(MIB);
+    la_ssize_t length;
+
+    while ((length = archive_read_data(from, piece, MIB)) > 0) {
+        if (archive_write_data(to, piece, (size_t)length) < 0)
+            return archive_failed(to, err);
+    }
+    return length < 0 ? archive_failed(from, err) : 0;
+}
+
+int archive_write_tar(const char *directory, int fd, Error *err)
+{
+    AUTO(archive_free) struct archive *disk = archive_read_disk_new(), *tar = archive_write_new();
+    struct archive_entry *entry;
+    int result;
+
+    archive_read_disk_set_symlink_logical(disk);
+    archive_read_disk_set_behavior(disk,
+                                   ARCHIVE_READDISK_NO_XATTR | ARCHIVE_READDISK_NO_ACL | ARCHIVE_READDISK_NO_SPARSE);
+    if (archive_read_disk_open(disk, directory) != ARCHIVE_OK)
+        return archive_failed(disk, err);
+    if (archive_write_set_format_gnutar(tar) != ARCHIVE_OK || archive_write_open_fd(tar, fd) != ARCHIVE_OK)
+        return archive_failed(tar, err);
+    while ((result = archive_read_next_header(disk, &entry)) == ARCHIVE_OK) {
+        AUTO(free) char *name = text_printf("./%s", archive_entry_pathname(entry) + strlen(directory));
+
+        archive_read_disk_descend(disk);
+        if (archive_entry_filetype(entry) != AE_IFREG)
+            continue;
+        archive_entry_set_pathname(entry, name);
+        if (archive_write_header(tar, entry) < ARCHIVE_WARN)
+            return archive_failed(tar, err);
+        if (copy_data(disk, tar, err) < 0)
+            return -1;
+    }
+    if (result != ARCHIVE_EOF)
+        return archive_failed(disk, err);
+    return archive_write_close(tar) == ARCHIVE_OK ? 0 : archive_failed(tar, err);
+}

@@ -18,3 +18,6 @@ typedef struct {
 
 /* Writes the kind of cpio archive that a kernel unpacks. Equal members give equal bytes. */
 int archive_write_initramfs(const char *path, const ArchiveMember *members, size_t count, Error *err);
+
+/* Writes a plain tar of a directory's files, with links followed. */
+int archive_write_tar(const char *directory, int fd, Error *err);

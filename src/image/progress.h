@@ -11,6 +11,8 @@ typedef struct {
 } Progress;
 
 PRINTF(2) void progress_note(const Progress *progress, const char *format, ...);
+/* Fails once its wait has ended. */
+int progress_check(const Progress *progress, Error *err);
 
 typedef struct {
     char text[24];

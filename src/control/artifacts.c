@@ -1,0 +1,220 @@
+/*
+ * A file appears after its record and goes before it, so a crash can leave a record that the collector will take, but
+ * never a file that nothing knows of. Tenants who have the same bytes share the file.
+ */
+#include "control/artifacts.h"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/digest.h"
+#include "base/file.h"
+#include "base/text.h"
+#include "control/image_settings.h"
+#include "control/internal.h"
+#include "image/progress.h"
+#include "store/templates.h"
+
+static Path path_of(const Id *id)
+{
+    return layout_path(DIR_IMAGES, id->text, NULL);
+}
+
+static void add_hold_locked(const Caller *caller, const ArtifactRecord *record, Artifact *artifact)
+{
+    strings_add(&caller->control->held_artifacts, record->id.text);
+    *artifact = (Artifact){caller->control, caller->tenant, record->id, (uint64_t)record->size};
+}
+
+void artifact_release(Artifact *artifact)
+{
+    Control *control = artifact->control;
+
+    if (!control)
+        return;
+
+    LOCK(&control->artifacts_lock);
+
+    strings_remove(&control->held_artifacts, artifact->id.text);
+    notifier_notify(&control->untidy_changed);
+    *artifact = (Artifact){0};
+}
+
+int artifact_hold(const Caller *caller, const Id *id, Artifact *artifact, Error *err)
+{
+    LOCK(&caller->control->artifacts_lock);
+    ArtifactRecord record = {0};
+    int found = store_find_artifact(caller->control->store, caller->tenant.text, id->text, &record, err);
+
+    if (found < 0)
+        return -1;
+    if (found == 0 || !file_exists(AT_FDCWD, path_of(id).text))
+        return error_set(err, ERROR_NOT_FOUND, "the image %.12s has been deleted", id->text);
+    add_hold_locked(caller, &record, artifact);
+    return 0;
+}
+
+int artifact_open(const Artifact *artifact, Error *err)
+{
+    return file_open(AT_FDCWD, path_of(&artifact->id).text, O_RDONLY, 0, err);
+}
+
+int draft_open(const Caller *caller, Draft *draft, Error *err)
+{
+    uint64_t left;
+
+    if (quota_storage_left(caller->control->store, caller->tenant.text, &left, err) < 0)
+        return -1;
+    *draft = (Draft){*caller, file_open(AT_FDCWD, DIR_IMAGES, O_TMPFILE | O_RDWR, 0600, err), 0,
+                     MIN(left, caller->control->config.images->size_max)};
+    return draft->fd < 0 ? -1 : 0;
+}
+
+void draft_close(Draft *draft)
+{
+    if (TAKE(draft->caller.control))
+        fd_close(&draft->fd);
+}
+
+int draft_refuse(const Draft *draft, Error *err)
+{
+    if (draft->room < draft->caller.control->config.images->size_max)
+        return error_set(err, ERROR_QUOTA, "tenant %s has only %s of storage left (berth template prune)",
+                         draft->caller.tenant.text, size_text(draft->room).text);
+    return error_set(err, ERROR_TOO_LARGE, "an image or a layer can have at most %s (berth serve --max-image)",
+                     size_text(draft->room).text);
+}
+
+int draft_append(Draft *draft, Bytes bytes, Error *err)
+{
+    if (draft->size + bytes.size > draft->room)
+        return draft_refuse(draft, err);
+    if (file_write_at(draft->fd, bytes, draft->size, err) < 0)
+        return -1;
+    draft->size += bytes.size;
+    return 0;
+}
+
+static int record_and_hold(const Caller *caller, const ArtifactRecord *record, Artifact *artifact, Error *err)
+{
+    LOCK(&caller->control->artifacts_lock);
+    Database *store = caller->control->store;
+    AUTO(sql_rollback) Database *transaction = sql_begin(store, err);
+    int is_new = transaction ? store_add_artifact(store, record, err) : -1;
+
+    if (is_new < 0 || (is_new && quota_charge_storage(store, caller->tenant.text, (uint64_t)record->size, err) < 0) ||
+        sql_commit(TAKE(transaction), err) < 0)
+        return -1;
+    add_hold_locked(caller, record, artifact);
+    return 0;
+}
+
+int draft_keep(Draft *draft, Artifact *artifact, Error *err)
+{
+    AUTO(free) char *self = text_printf("/proc/self/fd/%d", draft->fd);
+    AUTO_FD int directory = directory_open(AT_FDCWD, DIR_IMAGES, err);
+    struct stat status;
+    Digest digest;
+
+    if (directory < 0 || digest_of_file(AT_FDCWD, self, &digest, err) < 0)
+        return -1;
+    if (fstat(draft->fd, &status) < 0 || fchmod(draft->fd, 0444) < 0 || fsync(draft->fd) < 0)
+        return error_system(err, "store a file");
+
+    ArtifactRecord record = {id_of(digest_text(digest).text), draft->caller.tenant, status.st_size};
+
+    if (record_and_hold(&draft->caller, &record, artifact, err) < 0)
+        return -1;
+    if ((linkat(AT_FDCWD, self, directory, record.id.text, AT_SYMLINK_FOLLOW) == 0 || errno == EEXIST) &&
+        fsync(directory) == 0)
+        return 0;
+    error_system(err, "store a file");
+    artifact_release(artifact);
+    return -1;
+}
+
+static Id digest_of_key(const char *key)
+{
+    return id_of(digest_text(digest_of(bytes_of_text(key))).text);
+}
+
+int artifact_remember(const Artifact *artifact, const char *key, const json_t *note, int64_t duration, Error *err)
+{
+    AUTO_RECORD(artifact_key) ArtifactKey before = {0};
+    ArtifactKey record = {artifact->tenant, digest_of_key(key), artifact->id, (json_t *)note, clock_wall() + duration};
+    Database *store = artifact->control->store;
+
+    if (store_find_artifact_key(store, record.tenant.text, record.digest.text, &before, err) < 0)
+        return -1;
+    record.kept_until = MAX(record.kept_until, before.kept_until);
+    return table_put(store, &ARTIFACT_KEYS, &record, err);
+}
+
+int artifact_recall(const Caller *caller, const char *key, Artifact *artifact, json_t **note, Error *err)
+{
+    AUTO_RECORD(artifact_key) ArtifactKey record = {0};
+    int found =
+        store_find_artifact_key(caller->control->store, caller->tenant.text, digest_of_key(key).text, &record, err);
+
+    if (found <= 0)
+        return found;
+    if (artifact_hold(caller, &record.artifact, artifact, err) < 0)
+        return err->kind == ERROR_NOT_FOUND ? 0 : -1;
+    if (note)
+        *note = TAKE(record.note);
+    return 1;
+}
+
+int artifact_forget(const Caller *caller, const char *key, Error *err)
+{
+    Control *control = caller->control;
+
+    if (store_delete_artifact_keys(control->store, caller->tenant.text, digest_of_key(key).text, err) < 0)
+        return -1;
+    notifier_notify(&control->untidy_changed);
+    return 0;
+}
+
+/* The file is left open in *last, so that its blocks are freed once the lock is not held. */
+static int remove_if_unused(Control *control, const Id *id, int *last, Error *err)
+{
+    LOCK(&control->artifacts_lock);
+    AUTO_RECORDS Records unused = {0};
+    int64_t owners;
+
+    if (strings_contain(&control->held_artifacts, id->text))
+        return 0;
+    /* Were a deletion undone by a loss of power, its release would come back without its image. */
+    if (store_unused_artifacts(control->store, id->text, clock_wall(), &unused, err) < 0 ||
+        store_count_artifact_owners(control->store, id->text, &owners, err) < 0 ||
+        sql_make_durable(control->store, err) < 0)
+        return -1;
+    if ((size_t)owners == unused.count) {
+        *last = open(path_of(id).text, O_PATH | O_CLOEXEC);
+        if (unlink(path_of(id).text) < 0 && errno != ENOENT)
+            return error_system(err, "remove %s", path_of(id).text);
+    }
+    for (size_t i = 0; i < unused.count; i++) {
+        const ArtifactRecord *record = (ArtifactRecord *)unused.items + i;
+
+        if (store_delete_artifact(control->store, record, err) < 0 ||
+            store_count_stored(control->store, record->tenant.text, -record->size, true, err) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+int artifacts_collect(Control *control, Error *err)
+{
+    AUTO_RECORDS Records unused = {0};
+
+    if (store_unused_artifacts(control->store, NULL, clock_wall(), &unused, err) < 0)
+        return -1;
+    for (size_t i = 0; i < unused.count; i++) {
+        AUTO_FD int last = -1;
+
+        if (remove_if_unused(control, &((ArtifactRecord *)unused.items)[i].id, &last, err) < 0)
+            return -1;
+    }
+    return 0;
+}
