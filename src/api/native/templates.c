@@ -1,6 +1,6 @@
-#include "api/native/fields.h"
 #include "api/native/handlers.h"
 #include "base/arch.h"
+#include "base/fields.h"
 #include "base/text.h"
 #include "control/imports.h"
 
