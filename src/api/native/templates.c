@@ -2,6 +2,7 @@
 #include "base/arch.h"
 #include "base/fields.h"
 #include "base/text.h"
+#include "control/egress.h"
 #include "control/imports.h"
 
 static json_t *variant_json(const Request *request, const TemplateRecord *record)
@@ -161,16 +162,17 @@ static json_t *read_config(const Request *request, Error *err)
 {
     const json_t *body = request->body;
     const char *user = NULL, *workdir = NULL;
-    json_t *env = NULL, *start = NULL;
+    json_t *env = NULL, *start = NULL, *policy = NULL;
     MachineSize size;
 
     if (field_text(body, "user", &user, err) < 0 || field_text(body, "workdir", &workdir, err) < 0 ||
         field_object(body, "env", &env, err) < 0 || field_object(body, "start", &start, err) < 0 ||
-        read_size(body, &size, err) < 0)
+        read_size(body, &size, err) < 0 || field_object(body, "network_policy", &policy, err) < 0 ||
+        (policy && !(policy = egress_check_policy(&request->caller, policy, err))))
         return NULL;
-    return json_pack("{ss* ss* sO* sO* so*}", "user", user, "workdir", workdir, "env",
+    return json_pack("{ss* ss* sO* sO* so* so*}", "user", user, "workdir", workdir, "env",
                      json_object_size(env) ? env : NULL, "start", json_object_size(start) ? start : NULL, "resources",
-                     given_size_json(size));
+                     given_size_json(size), CONFIG_NETWORK_POLICY, policy);
 }
 
 int import_template(Request *request, Error *err)

@@ -9,6 +9,7 @@
 #include "cli/client/builds.h"
 #include "cli/client/discovery.h"
 #include "cli/client/interrupt.h"
+#include "cli/client/policy.h"
 #include "cli/client/templates.h"
 #include "cli/commands.h"
 #include "image/archive.h"
@@ -80,7 +81,8 @@ static json_t *make_request(const Invocation *invocation, Error *err)
         put_publication(request, invocation, err) < 0 || put_text(request, "pick", invocation, &PICK_OPTION, err) < 0 ||
         put_text(request, "user", invocation, &USER_OPTION, err) < 0 ||
         put_text(request, "workdir", invocation, &WORKDIR_OPTION, err) < 0 || put_env(request, invocation, err) < 0 ||
-        put_resources(request, invocation, err) < 0 || put_start(request, invocation, err) < 0)
+        put_resources(request, invocation, err) < 0 || put_start(request, invocation, err) < 0 ||
+        put_policy(request, invocation, err) < 0)
         return NULL;
     if (!is_local(source) &&
         (put_argument(request, "image", source, err) < 0 || put_registry_auth(request, invocation, err) < 0))
@@ -116,7 +118,7 @@ const Command TEMPLATE_IMPORT_COMMAND = {
         "SOURCE is an image in a registry, such as python:3.13 or docker://HOST/NAME:TAG; a directory with an OCI\n"
         "layout; or a tar of such a layout, of `docker save` or of a root directory. \"-\" reads standard input.",
     .options = OPTIONS(REGISTRY_OPTIONS, &PICK_OPTION, &USER_OPTION, &WORKDIR_OPTION, &ENV_OPTION, SIZE_OPTIONS,
-                       START_OPTIONS, PUBLICATION_OPTIONS, CLIENT_OPTIONS),
+                       START_OPTIONS, POLICY_OPTIONS, PUBLICATION_OPTIONS, CLIENT_OPTIONS),
     .arguments_min = 2,
     .arguments_max = 2,
     .run = import,
