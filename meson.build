@@ -41,6 +41,8 @@ endif
 
 libraries = [llhttp, dependency('threads'), cc.find_library('resolv')]
 foreach name : [
+  'com_err',
+  'ext2fs',
   'jansson',
   'libarchive',
   'libbrotlidec',

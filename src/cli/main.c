@@ -2,7 +2,9 @@
 #include <signal.h>
 #include <unistd.h>
 
+#include "base/text.h"
 #include "cli/commands.h"
+#include "keeper/unpacking.h"
 
 static const Command *const COMMANDS[] = {
     &SETUP_COMMAND,
@@ -35,7 +37,12 @@ static const Command *const COMMANDS[] = {
     &SECRET_ROTATE_COMMAND,
     &SECRET_LS_COMMAND,
     &SECRET_RM_COMMAND,
+    &TEMPLATE_IMPORT_COMMAND,
     &TEMPLATE_LS_COMMAND,
+    &TEMPLATE_INSPECT_COMMAND,
+    &TEMPLATE_TAG_COMMAND,
+    &TEMPLATE_RM_COMMAND,
+    &TEMPLATE_PRUNE_COMMAND,
     &BUILD_LS_COMMAND,
     &BUILD_LOGS_COMMAND,
     &BUILD_CANCEL_COMMAND,
@@ -52,19 +59,45 @@ static const Command *const COMMANDS[] = {
     &ENV_COMMAND,
     &INFO_COMMAND,
     NULL,
-    &SETUP_COMMAND,       &SERVE_COMMAND,       &RUN_COMMAND,
-    &CREATE_COMMAND,      &LS_COMMAND,          &EXEC_COMMAND,
-    &SHELL_COMMAND,       &CP_COMMAND,          &FORWARD_COMMAND,
-    &PORT_OPEN_COMMAND,   &PORT_CLOSE_COMMAND,  &PORT_LS_COMMAND,
-    &RM_COMMAND,          &PAUSE_COMMAND,       &SUSPEND_COMMAND,
-    &WAKE_COMMAND,        &STOP_COMMAND,        &START_COMMAND,
-    &KILL_COMMAND,        &FORK_COMMAND,        &SNAPSHOT_CREATE_COMMAND,
-    &SNAPSHOT_LS_COMMAND, &SNAPSHOT_RM_COMMAND, &ROLLBACK_COMMAND,
-    &DIFF_COMMAND,        &TEMPLATE_LS_COMMAND, &POOL_SET_COMMAND,
-    &POOL_LS_COMMAND,     &POOL_RM_COMMAND,     &TENANT_CREATE_COMMAND,
-    &TENANT_SET_COMMAND,  &TENANT_LS_COMMAND,   &TENANT_RM_COMMAND,
-    &KEY_CREATE_COMMAND,  &KEY_LS_COMMAND,      &KEY_RM_COMMAND,
-    &ENV_COMMAND,         &INFO_COMMAND,        NULL,
+    &SETUP_COMMAND,
+    &SERVE_COMMAND,
+    &RUN_COMMAND,
+    &CREATE_COMMAND,
+    &LS_COMMAND,
+    &EXEC_COMMAND,
+    &SHELL_COMMAND,
+    &CP_COMMAND,
+    &FORWARD_COMMAND,
+    &PORT_OPEN_COMMAND,
+    &PORT_CLOSE_COMMAND,
+    &PORT_LS_COMMAND,
+    &RM_COMMAND,
+    &PAUSE_COMMAND,
+    &SUSPEND_COMMAND,
+    &WAKE_COMMAND,
+    &STOP_COMMAND,
+    &START_COMMAND,
+    &KILL_COMMAND,
+    &FORK_COMMAND,
+    &SNAPSHOT_CREATE_COMMAND,
+    &SNAPSHOT_LS_COMMAND,
+    &SNAPSHOT_RM_COMMAND,
+    &ROLLBACK_COMMAND,
+    &DIFF_COMMAND,
+    &TEMPLATE_LS_COMMAND,
+    &POOL_SET_COMMAND,
+    &POOL_LS_COMMAND,
+    &POOL_RM_COMMAND,
+    &TENANT_CREATE_COMMAND,
+    &TENANT_SET_COMMAND,
+    &TENANT_LS_COMMAND,
+    &TENANT_RM_COMMAND,
+    &KEY_CREATE_COMMAND,
+    &KEY_LS_COMMAND,
+    &KEY_RM_COMMAND,
+    &ENV_COMMAND,
+    &INFO_COMMAND,
+    NULL,
 };
 
 int main(int argc, char **argv)
@@ -75,5 +108,7 @@ int main(int argc, char **argv)
             return EXIT_FAILURE;
     }
     signal(SIGPIPE, SIG_IGN);
+    if (text_equal(argv[0], UNPACKER_NAME))
+        unpacking_main();
     return command_main(COMMANDS, argc, argv);
 }

@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "cli/choice.h"
 #include "cli/commands.h"
+#include "cli/image_settings.h"
 #include "cli/installation.h"
 #include "cli/server.h"
 #include "control/keys.h"
@@ -78,6 +79,7 @@ static int read_policy_settings(const Invocation *invocation, ServerSettings *se
 static int read_settings(const Invocation *invocation, ServerSettings *settings, Error *err)
 {
     if (read_limits(invocation, settings, err) < 0 || read_policy_settings(invocation, settings, err) < 0 ||
+        image_settings_read(invocation, &settings->images, err) < 0 ||
         option_flag(invocation, &PRIVATE_OPTION, &settings->is_private, err) < 0)
         return -1;
     return site_read(&settings->site, invocation, settings->is_private, err);
@@ -176,6 +178,6 @@ const Command SERVE_COMMAND = {
     .options = OPTIONS(&DATA_DIR_OPTION, SITE_OPTIONS, &VMM_OPTION, &REQUIRE_KVM_OPTION, &FIRECRACKER_OPTION,
                        &MAX_CPUS_OPTION, &MAX_MEMORY_OPTION, &MAX_DISK_OPTION, &MAX_CONNECTIONS_OPTION,
                        &MEMORY_RESERVE_OPTION, &OUTPUT_LIMIT_OPTION, &CACHE_SIZE_OPTION, &EGRESS_DEFAULT_OPTION,
-                       &EGRESS_LOG_RETENTION_OPTION, &SECRETS_KEY_OPTION, &PRIVATE_OPTION),
+                       &EGRESS_LOG_RETENTION_OPTION, &SECRETS_KEY_OPTION, IMAGE_OPTIONS, &PRIVATE_OPTION),
     .run = serve,
 };

@@ -21,6 +21,7 @@ enum {
 
 void server_settings_free(ServerSettings *settings)
 {
+    registry_settings_free(&settings->images.registries);
     site_free(&settings->site);
     fd_close(&settings->clients_lock);
     free(settings->secrets_key_path);
@@ -139,6 +140,7 @@ int server_run(void *context, int monitor_fd)
     ServerSettings *settings = context;
     Error err;
 
+    settings->control.images = &settings->images;
     settings->control.node.monitor_fd = monitor_fd;
     if (serve(settings, &err) == 0)
         return EXIT_SUCCESS;

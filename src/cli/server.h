@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cli/site.h"
-#include "control/control.h"
+#include "control/image_settings.h"
 #include "http/server.h"
 
 /* `berth run` sets this in its sandbox's metadata. A private server deletes those that are left when it exits. */
@@ -10,6 +10,7 @@
 
 typedef struct {
     ControlConfig control;
+    ImageSettings images;
     Site site;
     uint32_t connections_max;
     char *secrets_key_path; /* or null for the data directory's */

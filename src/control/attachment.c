@@ -70,6 +70,7 @@ static void put_env(Frame *frame, const json_t *env)
 
 static void put_command(Frame *frame, const json_t *spec, const Visit *visit, bool has_writer)
 {
+    const char *cwd = json_get_text(spec, "cwd");
     const json_t *argument;
     size_t i;
 
@@ -77,7 +78,7 @@ static void put_command(Frame *frame, const json_t *spec, const Visit *visit, bo
         frame_put_text(frame, FIELD_ARGUMENT, json_string_value(argument));
     put_env(frame, json_object_get(visit->config, "env"));
     put_env(frame, json_object_get(spec, "env"));
-    frame_put_text(frame, FIELD_CWD, json_get_text(spec, "cwd"));
+    frame_put_text(frame, FIELD_CWD, cwd ? cwd : json_get_text(visit->config, "workdir"));
     frame_put_text(frame, FIELD_USER, visit_user(visit, json_get_text(spec, "user")));
     frame_put_text(frame, FIELD_TAG, json_get_text(spec, "tag"));
     frame_put_text(frame, FIELD_NOTE, json_get_text(spec, "note"));

@@ -1,9 +1,11 @@
 /* Deletes, one tenant at a time, the chunks that nothing refers to and the tenants that are being erased. */
 #include "base/log.h"
 #include "base/text.h"
+#include "control/artifacts.h"
 #include "control/building.h"
 #include "control/sandboxes.h"
 #include "control/step_cache.h"
+#include "store/templates.h"
 
 enum {
     GATHER_TIME = 1000, /* so that many deletions make one sweep */
@@ -29,10 +31,12 @@ static int list_roots(void *store, const char *tenant, Strings *manifests, Error
 static int collect(Control *control, const char *tenant, Error *err)
 {
     uint64_t size;
+    int64_t artifacts;
 
-    if (vault_collect(control->vault, tenant, list_roots, control->store, &size, err) < 0)
+    if (vault_collect(control->vault, tenant, list_roots, control->store, &size, err) < 0 ||
+        store_measure_artifacts(control->store, tenant, &artifacts, err) < 0)
         return -1;
-    return store_count_stored(control->store, tenant, (int64_t)size, false, err);
+    return store_count_stored(control->store, tenant, (int64_t)size + artifacts, false, err);
 }
 
 static int erase(Control *control, const Id *tenant, Error *err)
@@ -120,6 +124,8 @@ void *collector_run(void *argument)
         if (is_retry)
             failed = (Strings){0};
         tidy(control, &requests, &failed);
+        if (!control->is_stopping && artifacts_collect(control, &err) < 0)
+            log_warning("cannot collect images: %s", err.message);
     }
     return NULL;
 }

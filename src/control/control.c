@@ -194,6 +194,7 @@ void control_close(Control *control)
         node_record_egress(control->node, NULL, NULL);
     strings_free(&control->untidy);
     builds_close(control);
+    strings_free(&control->held_artifacts);
     if (control->vault)
         vault_close(control->vault);
     registry_each(control, let_go, NULL);

@@ -11,6 +11,7 @@
 #include "store/records.h"
 
 typedef struct Control Control;
+typedef struct ImageSettings ImageSettings;
 
 /* On whose behalf a call is made. */
 typedef struct {
@@ -26,6 +27,7 @@ enum {
 
 typedef struct {
     NodeConfig node;
+    const ImageSettings *images;
     Id runtime;             /* for new sandboxes */
     const char *vmm_reason; /* why that one */
     const char *domain;     /* under which ports have names, as it stands in a URL */

@@ -35,8 +35,8 @@ static int boot_base_template(Control *control, Error *err)
 {
     AUTO_RECORD(template_record) TemplateRecord template = {0};
 
-    if (template_resolve(&(Caller){.control = control, .tenant = id_of(DEFAULT_TENANT)}, BASE_TEMPLATE, &template,
-                         err) < 0)
+    if (template_resolve(&(Caller){.control = control, .tenant = id_of(SYSTEM_TENANT)}, BASE_TEMPLATE, &template, err) <
+        0)
         return -1;
 
     Shape shape = template_default_shape(control, &template);

@@ -84,6 +84,9 @@ struct Control {
     size_t service_count;
     Notifier pools_changed, untidy_changed;
 
+    pthread_mutex_t artifacts_lock; /* taken before the store's */
+    Strings held_artifacts;
+
     pthread_mutex_t lock;
     Notifier changed; /* anything below */
     LIST_HEAD(, Sandbox) registry[REGISTRY_BUCKETS];

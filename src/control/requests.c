@@ -22,8 +22,9 @@ int request_key_make(const Caller *caller, const char *method, const char *route
     if (!is_printable || strlen(key) > KEY_MAX)
         return error_field(err, ERROR_INVALID, "Idempotency-Key",
                            "Idempotency-Key must have 1 to %d printable ASCII characters", KEY_MAX);
+    /* The content may hold a password. Keyed by what is not stored, its digest is no help in guessing that. */
     *result = (RequestKey){id_of(digest_text(digest_of(bytes_of_text(scope))).text),
-                           id_of(digest_text(digest_of(content)).text)};
+                           id_of(digest_text(digest_keyed(bytes_of_text(scope), content)).text)};
     return 0;
 }
 

@@ -71,7 +71,7 @@ static int resolve_template(const Caller *caller, const char *reference, Machine
 
     if (template_resolve(caller, reference, &template, err) < 0)
         return -1;
-    source->template = text_printf("%s:%s", template.name, template.tag);
+    source->template = template_reference(&template);
     return source_of_image(caller->control, &template.tenant, &template.image, template.config, size, source, err);
 }
 

@@ -304,8 +304,11 @@ static void run_operation(Sandbox *sandbox, OperationRecord *operation)
     if (perform(sandbox, operation))
         collector_request(sandbox->control, &sandbox->tenant);
     dequeue(sandbox);
-    if (existed && sandbox->record.settled == SANDBOX_DELETED)
+    if (existed && sandbox->record.settled == SANDBOX_DELETED) {
         registry_remove(sandbox);
+        /* It may have been the last to use its image. */
+        notifier_notify(&sandbox->control->untidy_changed);
+    }
 }
 
 static bool has_died(const Sandbox *sandbox)

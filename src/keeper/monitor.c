@@ -15,6 +15,7 @@
 #include "base/text.h"
 #include "keeper/keeper.h"
 #include "keeper/privilege.h"
+#include "keeper/unpacking.h"
 
 enum {
     RESTART_INTERVAL = 1000, /* at least, between two starts of the child */
@@ -51,8 +52,19 @@ static void start_keeper(const Monitor *monitor, const MonitorRequest *request, 
         log_error("cannot start a keeper: %s", strerror(errno));
 }
 
+static void start_unpacker(const Monitor *monitor, const MonitorRequest *request, const Descriptors *fds)
+{
+    pid_t child = fds->count == 1 ? fork() : -1;
+
+    if (child == 0)
+        unpacking_run(&monitor->cgroups, fds->fds[0], request->size.disk_mib * MIB);
+    if (child < 0)
+        log_error("cannot start an unpacker: %s", fds->count == 1 ? strerror(errno) : "the request is malformed");
+}
+
 static RequestHandler *const HANDLERS[] = {
     [MONITOR_START_KEEPER] = start_keeper,
+    [MONITOR_START_UNPACKER] = start_unpacker,
 };
 
 static void serve_request(Monitor *monitor)

@@ -17,6 +17,8 @@ enum {
 typedef enum {
     /* With two descriptors: the keeper's listening socket, and the file for its KeeperEnding. There is no reply. */
     MONITOR_START_KEEPER,
+    /* With the unpacker's end of a socket (image/unpacker.h). Only size.disk_mib counts: the largest file it writes. */
+    MONITOR_START_UNPACKER,
 } MonitorRequestType;
 
 typedef struct {

@@ -93,9 +93,9 @@ int store_begin_erasing(Database *store, const char *id, Error *err)
 
 int store_delete_tenant(Database *store, const char *id, Error *err)
 {
-    static const char *const queries[] = {"DELETE FROM operations WHERE tenant = $1",
-                                          "DELETE FROM templates WHERE tenant = $1",
-                                          "DELETE FROM tenants WHERE id = $1", NULL};
+    static const char *const queries[] = {
+        "DELETE FROM operations WHERE tenant = $1", "DELETE FROM releases WHERE tenant = $1",
+        "DELETE FROM artifact_keys WHERE tenant = $1", "DELETE FROM tenants WHERE id = $1", NULL};
 
     return change_all(store, queries, id, err);
 }
@@ -113,13 +113,6 @@ int store_list_keys(Database *store, Records *records, Error *err)
 int store_delete_key(Database *store, const char *id, Error *err)
 {
     return change(store, "DELETE FROM api_keys WHERE id = $1", VALUES(TEXT(id)), err);
-}
-
-int store_list_templates(Database *store, const char *tenant, const char *name, Records *records, Error *err)
-{
-    return table_list(store, &TEMPLATES,
-                      "WHERE tenant IN ($1, '') AND name = COALESCE($2, name) ORDER BY name, tag, tenant DESC",
-                      VALUES(TEXT(tenant), TEXT(name)), records, err);
 }
 
 int store_find_sandbox(Database *store, const char *tenant, const char *id, SandboxRecord *record, Error *err)

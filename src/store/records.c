@@ -67,7 +67,7 @@ static const Column TEMPLATE_COLUMNS[] = {
     COLUMN(TemplateRecord, tag, TEXT),          COLUMN(TemplateRecord, description, TEXT),
     COLUMN(TemplateRecord, image, ID),          COLUMN(TemplateRecord, image_size, NUMBER),
     COLUMN(TemplateRecord, config, JSON),       COLUMN(TemplateRecord, created_at, NUMBER),
-    COLUMN(TemplateRecord, updated_at, NUMBER),
+    COLUMN(TemplateRecord, updated_at, NUMBER), COLUMN(TemplateRecord, digest, ID),
 };
 
 static const Column SANDBOX_COLUMNS[] = {

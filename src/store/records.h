@@ -75,16 +75,16 @@ int store_delete_key(Database *store, const char *id, Error *err);
 
 typedef struct {
     Id tenant;
-    char *name, *tag, *description;
-    Id image;
+    char *name, *description;
+    char *tag; /* null for a release that has none */
+    Id digest, image;
     int64_t image_size;
-    json_t *config; /* user, env and warm_up */
-    int64_t created_at, updated_at;
+    json_t *config;
+    int64_t created_at, updated_at; /* of the release, and of the tag */
 } TemplateRecord;
 
+/* A view of releases with their tags. Its queries are in templates.h. */
 DECLARE_RECORD(TemplateRecord, template_record, TEMPLATES)
-/* The tenant's own and the system's, by name and tag, its own first. A null name lists all. */
-int store_list_templates(Database *store, const char *tenant, const char *name, Records *records, Error *err);
 
 typedef enum {
     SANDBOX_CREATING,

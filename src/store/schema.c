@@ -115,6 +115,32 @@ static const char *const MIGRATIONS[] = {
     "CREATE TABLE ended_egress_logs ("
     "  sandbox TEXT PRIMARY KEY, tenant TEXT NOT NULL REFERENCES tenants, entries BIGINT NOT NULL,"
     "  ended_at BIGINT NOT NULL);",
+
+    "CREATE TABLE releases ("
+    "  tenant TEXT NOT NULL, name TEXT NOT NULL, digest TEXT NOT NULL, description TEXT, image TEXT NOT NULL,"
+    "  image_size BIGINT NOT NULL, config TEXT NOT NULL, created_at BIGINT NOT NULL,"
+    "  PRIMARY KEY (tenant, name, digest));"
+    "CREATE INDEX releases_by_image ON releases (image);"
+
+    "CREATE TABLE tags ("
+    "  tenant TEXT NOT NULL, name TEXT NOT NULL, tag TEXT NOT NULL, digest TEXT NOT NULL, updated_at BIGINT NOT NULL,"
+    "  PRIMARY KEY (tenant, name, tag), FOREIGN KEY (tenant, name, digest) REFERENCES releases ON DELETE CASCADE);"
+
+    /* An artifact outlives its tenant, until the collector has removed its file. */
+    "CREATE TABLE artifacts (id TEXT NOT NULL, tenant TEXT NOT NULL, size BIGINT NOT NULL, PRIMARY KEY (id, tenant));"
+
+    "CREATE TABLE artifact_keys ("
+    "  tenant TEXT NOT NULL, digest TEXT NOT NULL, artifact TEXT NOT NULL, note TEXT, kept_until BIGINT NOT NULL,"
+    "  PRIMARY KEY (tenant, digest));"
+    "CREATE INDEX artifact_keys_by_artifact ON artifact_keys (artifact);"
+
+    "INSERT INTO releases SELECT tenant, name, image, description, image, image_size, config, updated_at"
+    "  FROM templates;"
+    "INSERT INTO tags SELECT tenant, name, tag, image, updated_at FROM templates;"
+    "INSERT INTO artifacts SELECT DISTINCT image, tenant, image_size FROM templates;"
+    "DROP TABLE templates;"
+    "CREATE VIEW templates AS SELECT tenant, name, tag, digest, description, image, image_size, config, created_at,"
+    "  COALESCE(updated_at, created_at) AS updated_at FROM releases LEFT JOIN tags USING (tenant, name, digest);",
 };
 
 static bool read_version(void *version, const SqlValue *row)

@@ -250,6 +250,16 @@ def try_pools_and_tenants(call):
     call("eraseTenant")
 
 
+def try_templates(call):
+    call.ids.update(template_name="described", tag="v1")
+    assert call("tagTemplate", {"source": "base", "description": "a copy"}) == call("getTemplate")["variants"][0]
+    call("deleteTemplate", system=False)
+    call("pruneTemplates")
+    fields = {"user": "root", "workdir": "/", "env": {"A": "b"}, "resources": {"vcpu": 1}, "start": {"ready": "true"}}
+    upload = call("createUpload", b"not a tar")["id"]
+    assert call("importTemplate", {"template": "described", "upload_id": upload, **fields})["kind"] == "import"
+
+
 def try_errors(call):
     call("getInfo", headers={"Authorization": None}, status=401)
     call("streamSession", status=401)
@@ -275,5 +285,6 @@ def test_every_operation_takes_and_gives_what_the_document_says(api):
     try_snapshots(call)
     try_states(call)
     try_pools_and_tenants(call)
+    try_templates(call)
     call.finish(call("deleteSandbox"))
     assert not call.untried

@@ -63,4 +63,4 @@ const char *file_type_name(int64_t mode);
 int read_target(Request *request, const char *path_name, FileTarget *target, Error *err);
 
 /* templates.c */
-Handler list_templates, get_template;
+Handler list_templates, get_template, import_template, tag_template, delete_template, prune_templates;

@@ -104,6 +104,10 @@ const Route ROUTES[] = {
 
     {"GET", "/v1/templates", .handler = list_templates},
     {"GET", "/v1/templates/{template_name}", .handler = get_template},
+    {"DELETE", "/v1/templates/{template_name}", .handler = delete_template},
+    {"PUT", "/v1/templates/{template_name}/tags/{tag}", .handler = tag_template},
+    {"POST", "/v1/templates:import", .handler = import_template},
+    {"POST", "/v1/templates:prune", .handler = prune_templates},
 };
 
 const size_t ROUTE_COUNT = ARRAY_LEN(ROUTES);

@@ -19,7 +19,8 @@ enum {
 };
 
 static const Option USER_OPTION = {"user", 'u', "NAME", "whom to run as (default: the template's user)", NULL};
-static const Option CWD_OPTION = {"cwd", 0, "DIR", "where to run (default: the user's home)", NULL};
+static const Option CWD_OPTION = {"cwd", 0, "DIR",
+                                  "where to run (default: the template's directory, or the user's home)", NULL};
 static const Option TIMEOUT_OPTION = {"timeout", 0, "DURATION", "kill the command after this long, as in 90s or 2h",
                                       NULL};
 static const Option TTY_OPTION = {"tty", 't', NULL, "give the command a terminal", NULL};
