@@ -59,6 +59,19 @@ void buffer_printf(Buffer *buffer, const char *format, ...)
     buffer_append_text(buffer, text);
 }
 
+void buffer_move(Buffer *from, Buffer *to)
+{
+    Buffer spare = *to;
+
+    if (to->size > 0) {
+        buffer_append(to, from->data, from->size);
+        from->size = 0;
+    } else {
+        *to = *from;
+        *from = spare;
+    }
+}
+
 char *buffer_text(Buffer *buffer)
 {
     *(char *)buffer_reserve(buffer, 1) = '\0';

@@ -32,6 +32,8 @@ void buffer_append_text(Buffer *buffer, const char *text);
 PRINTF(2) void buffer_printf(Buffer *buffer, const char *format, ...);
 /* Removes that many bytes from the start. */
 void buffer_drop(Buffer *buffer, size_t size);
+/* Appends all of `from`, which is left empty. */
+void buffer_move(Buffer *from, Buffer *to);
 /* The contents as a C string, valid until the next change. */
 char *buffer_text(Buffer *buffer);
 

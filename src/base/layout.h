@@ -10,10 +10,11 @@
 #define DIR_RUNTIMES "runtimes" /* <id>/ */
 #define DIR_SCRATCH "scratch"   /* setup's work in progress */
 #define DIR_STATE "state"
-#define DIR_IMAGES DIR_STATE "/images"       /* <digest>: the root file systems of templates */
-#define DIR_SNAPSHOTS DIR_STATE "/snapshots" /* <id>/: in the form that a VMM maps; all of it can be made again */
-#define DIR_MACHINES DIR_STATE "/machines"   /* <id>/: one VM */
-#define DIR_BLOBS DIR_STATE "/blobs"         /* <tenant>/: snapshots at rest */
+#define DIR_IMAGES DIR_STATE "/images"             /* <digest>: the root file systems of templates */
+#define DIR_SNAPSHOTS DIR_STATE "/snapshots"       /* <id>/: in the form that a VMM maps; all of it can be made again */
+#define DIR_MACHINES DIR_STATE "/machines"         /* <id>/: one VM */
+#define DIR_BLOBS DIR_STATE "/blobs"               /* <tenant>/: snapshots at rest */
+#define FILE_AUTHORITY DIR_STATE "/gateway-ca.pem" /* with its key; guests trust it */
 #define FILE_RECORDS DIR_STATE "/records.db"
 
 /* In a runtime. */
@@ -37,12 +38,13 @@
 
 /*
  * Berth's user ids, which are also its group ids. They need no accounts, and lie in a range that neither distributions
- * nor container tools hand out. A VMM's is UID_VMM_BASE plus its keeper's process id, so no two share one.
+ * nor container tools hand out. A VMM's or a gateway's is a base plus its keeper's process id, so no two share one.
  */
 enum {
     UID_SERVER = 0x70000000,
     UID_KEEPER = UID_SERVER + 1,
     UID_VMM_BASE = UID_SERVER + 0x400000,
+    UID_GATEWAY_BASE = UID_SERVER + 0x800000,
 };
 
 typedef struct {

@@ -1,6 +1,7 @@
 #include "base/link.h"
 
 #include <arpa/inet.h>
+#include <linux/netlink.h>
 #include <net/if.h>
 #include <net/if_arp.h>
 #include <net/route.h>
@@ -83,4 +84,17 @@ int link_set_default_route(const LinkEnd *peer, Error *err)
                             .rt_flags = RTF_UP | RTF_GATEWAY};
 
     return link_call(SIOCADDRT, &route, "of the default route", err);
+}
+
+int link_ask_kernel(Bytes request, const char *doing, Error *err)
+{
+    struct {
+        struct nlmsghdr header;
+        struct nlmsgerr result;
+    } reply;
+    AUTO_FD int fd = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_ROUTE);
+
+    if (fd < 0 || send(fd, request.data, request.size, 0) < 0 || recv(fd, &reply, sizeof reply, 0) < 0)
+        return error_system(err, "%s", doing);
+    return reply.result.error ? error_errnum(err, -reply.result.error, "%s", doing) : 0;
 }

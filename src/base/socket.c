@@ -126,11 +126,11 @@ int packet_send(int fd, Bytes bytes, const Descriptors *descriptors, Wait wait, 
     return 0;
 }
 
-int packet_receive(int fd, void *data, size_t size, Descriptors *descriptors, Wait wait, Error *err)
+ssize_t packet_receive_some(int fd, void *data, size_t most, Descriptors *descriptors, Wait wait, Error *err)
 {
     AUTO_DESCRIPTORS Descriptors received = {0};
     Ancillary ancillary = {.space = {0}};
-    struct msghdr message = {.msg_iov = &(struct iovec){data, size},
+    struct msghdr message = {.msg_iov = &(struct iovec){data, most},
                              .msg_iovlen = 1,
                              .msg_control = &ancillary,
                              .msg_controllen = sizeof ancillary};
@@ -148,11 +148,22 @@ int packet_receive(int fd, void *data, size_t size, Descriptors *descriptors, Wa
     }
     if (length == 0)
         return error_set(err, ERROR_CLOSED, "the other end closed the connection");
-    if ((size_t)length != size || message.msg_flags & (MSG_TRUNC | MSG_CTRUNC))
-        return error_set(err, ERROR_PROTOCOL, "a message has the wrong size, or its descriptors did not fit");
+    if (message.msg_flags & (MSG_TRUNC | MSG_CTRUNC))
+        return error_set(err, ERROR_PROTOCOL, "a message is too long, or its descriptors did not fit");
     if (descriptors) {
         *descriptors = received;
         received.count = 0;
     }
-    return 0;
+    return length;
+}
+
+int packet_receive(int fd, void *data, size_t size, Descriptors *descriptors, Wait wait, Error *err)
+{
+    ssize_t length = packet_receive_some(fd, data, size, descriptors, wait, err);
+
+    if (length < 0 || (size_t)length == size)
+        return length < 0 ? -1 : 0;
+    if (descriptors)
+        descriptors_close(descriptors);
+    return error_set(err, ERROR_PROTOCOL, "a message is too short");
 }

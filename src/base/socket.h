@@ -33,5 +33,7 @@ void descriptors_close(Descriptors *descriptors);
 
 /* One message on a SOCK_SEQPACKET socket. `descriptors` may be null; the sender keeps its own. */
 int packet_send(int fd, Bytes bytes, const Descriptors *descriptors, Wait wait, Error *err);
+/* Gives the size of a message that has at most that many bytes. */
+ssize_t packet_receive_some(int fd, void *data, size_t most, Descriptors *descriptors, Wait wait, Error *err);
 /* A message of another size is ERROR_PROTOCOL, and the end of the connection ERROR_CLOSED. */
 int packet_receive(int fd, void *data, size_t size, Descriptors *descriptors, Wait wait, Error *err);

@@ -32,6 +32,7 @@ bool text_consists_of(const char *text, const char *set);
 #define TEXT_HEX TEXT_DIGITS "abcdef"
 #define TEXT_LOWER "abcdefghijklmnopqrstuvwxyz"
 #define TEXT_ALNUM TEXT_DIGITS TEXT_LOWER "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
+#define TEXT_TOKEN TEXT_ALNUM "!#$%&'*+-.^_`|~" /* as in HTTP */
 
 /* Decimal digits and nothing else, at most `max`. */
 bool text_to_number(const char *text, uint64_t max, uint64_t *number);

@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "cli/commands.h"
 #include "keeper/unpacking.h"
+#include "keeper/starter.h"
 
 static const Command *const COMMANDS[] = {
     &SETUP_COMMAND,
@@ -111,4 +112,5 @@ int main(int argc, char **argv)
     if (text_equal(argv[0], UNPACKER_NAME))
         unpacking_main();
     return command_main(COMMANDS, argc, argv);
+    return text_equal(argv[0], STARTER_NAME) ? starter_main(argc, argv) : command_main(COMMANDS, argc, argv);
 }

@@ -29,6 +29,7 @@ cli_sources = files(
   'client/upload.c',
   'command.c',
   'image_settings.c',
+  'egress.c',
   'installation.c',
   'keys.c',
   'listing.c',

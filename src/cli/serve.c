@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "cli/choice.h"
 #include "cli/commands.h"
+#include "cli/egress.h"
 #include "cli/image_settings.h"
 #include "cli/installation.h"
 #include "cli/server.h"
@@ -80,6 +81,7 @@ static int read_settings(const Invocation *invocation, ServerSettings *settings,
 {
     if (read_limits(invocation, settings, err) < 0 || read_policy_settings(invocation, settings, err) < 0 ||
         image_settings_read(invocation, &settings->images, err) < 0 ||
+        egress_read_options(invocation, &settings->egress, err) < 0 ||
         option_flag(invocation, &PRIVATE_OPTION, &settings->is_private, err) < 0)
         return -1;
     return site_read(&settings->site, invocation, settings->is_private, err);
@@ -102,7 +104,7 @@ static int listen_and_announce(ServerSettings *settings, Error *err)
 {
     AUTO(json_decref) json_t *json = site_open(&settings->site, err);
 
-    if (!json)
+    if (!json || egress_protect(&settings->egress, settings->site.listener, err) < 0)
         return -1;
     json_set(json, "private", json_boolean(settings->is_private));
     settings->control.domain = settings->site.public_domain;
@@ -175,9 +177,10 @@ const Command SERVE_COMMAND = {
     .summary = "Serve the HTTP API",
     .details = "It starts as root, and serves from a child that is not. Sandboxes run on when it stops, and the next\n"
                "server adopts them. BERTH_API_KEY, if set, is a valid key beside the one in the data directory.",
-    .options = OPTIONS(&DATA_DIR_OPTION, SITE_OPTIONS, &VMM_OPTION, &REQUIRE_KVM_OPTION, &FIRECRACKER_OPTION,
-                       &MAX_CPUS_OPTION, &MAX_MEMORY_OPTION, &MAX_DISK_OPTION, &MAX_CONNECTIONS_OPTION,
-                       &MEMORY_RESERVE_OPTION, &OUTPUT_LIMIT_OPTION, &CACHE_SIZE_OPTION, &EGRESS_DEFAULT_OPTION,
-                       &EGRESS_LOG_RETENTION_OPTION, &SECRETS_KEY_OPTION, IMAGE_OPTIONS, &PRIVATE_OPTION),
+    .options =
+        OPTIONS(&DATA_DIR_OPTION, SITE_OPTIONS, &VMM_OPTION, &REQUIRE_KVM_OPTION, &FIRECRACKER_OPTION, &MAX_CPUS_OPTION,
+                &MAX_MEMORY_OPTION, &MAX_DISK_OPTION, &MAX_CONNECTIONS_OPTION, &MEMORY_RESERVE_OPTION,
+                &OUTPUT_LIMIT_OPTION, &CACHE_SIZE_OPTION, &EGRESS_DEFAULT_OPTION, &EGRESS_LOG_RETENTION_OPTION,
+                &SECRETS_KEY_OPTION, GATEWAY_OPTIONS, IMAGE_OPTIONS, &PRIVATE_OPTION),
     .run = serve,
 };

@@ -25,6 +25,7 @@ void server_settings_free(ServerSettings *settings)
     site_free(&settings->site);
     fd_close(&settings->clients_lock);
     free(settings->secrets_key_path);
+    free(settings->egress.upstream_ca);
     SSL_CTX_free(settings->tls);
 }
 
@@ -142,6 +143,7 @@ int server_run(void *context, int monitor_fd)
 
     settings->control.images = &settings->images;
     settings->control.node.monitor_fd = monitor_fd;
+    settings->control.node.egress = &settings->egress;
     if (serve(settings, &err) == 0)
         return EXIT_SUCCESS;
     log_error("%s", err.message);

@@ -4,12 +4,14 @@
 #include "cli/site.h"
 #include "control/image_settings.h"
 #include "http/server.h"
+#include "node/egress_settings.h"
 
 /* `berth run` sets this in its sandbox's metadata. A private server deletes those that are left when it exits. */
 #define RUN_MARKER "berth.run"
 
 typedef struct {
     ControlConfig control;
+    EgressSettings egress;
     ImageSettings images;
     Site site;
     uint32_t connections_max;

@@ -13,6 +13,7 @@
 #include "base/text.h"
 #include "guest/boot.h"
 #include "guest/files.h"
+#include "guest/trust.h"
 
 enum {
     OPEN_TREE_DETACHED = 1, /* OPEN_TREE_CLONE, whose header clashes with the C library's */
@@ -75,7 +76,7 @@ static int compare(Walk *walk, const Views *parent, const char *name, const char
         fingerprint(&then, before, sizeof before);
     if (is)
         fingerprint(&now, after, sizeof after);
-    if ((!was && !is) || text_equal(before, after))
+    if ((!was && !is) || (is && trust_is_ours(&now)) || text_equal(before, after))
         return 0;
     frame_reset(&walk->item, FRAME_ITEM);
     frame_put_text(&walk->item, FIELD_PATH, path);

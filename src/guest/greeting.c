@@ -16,6 +16,7 @@
 #include "guest/network.h"
 #include "guest/output.h"
 #include "guest/workload.h"
+#include "wire/hardware.h"
 
 #define OWN_HOSTS_LINE "\n127.0.1.1\t"
 #define FIRST_HOSTS "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback" OWN_HOSTS_LINE "sandbox\n"
@@ -69,7 +70,10 @@ static int cover_file(const char *name, const char *contents, Error *err)
 
 int greeting_prepare(Error *err)
 {
-    if ((random_fd = file_open(AT_FDCWD, "/dev/urandom", O_RDWR, 0, err)) < 0 ||
+    AUTO(free) char *resolver = text_printf("nameserver %s\n", WORKLOAD_LINK.host.address);
+    AUTO_FD int resolver_fd = cover_file("resolv.conf", resolver, err);
+
+    if (resolver_fd < 0 || (random_fd = file_open(AT_FDCWD, "/dev/urandom", O_RDWR, 0, err)) < 0 ||
         (hosts_fd = cover_file("hosts", FIRST_HOSTS, err)) < 0 || (hostname_fd = cover_file("hostname", "", err)) < 0)
         return -1;
     return 0;

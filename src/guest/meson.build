@@ -18,6 +18,7 @@ agent_sources = files(
   'standing.c',
   'tracking.c',
   'transfer.c',
+  'trust.c',
   'watch.c',
   'workload.c',
 )

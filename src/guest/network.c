@@ -46,15 +46,8 @@ static int move_interface(const char *name, int namespace, Error *err)
         .attribute = {.rta_len = RTA_LENGTH(sizeof(int)), .rta_type = IFLA_NET_NS_FD},
         .namespace = namespace,
     };
-    struct {
-        struct nlmsghdr header;
-        struct nlmsgerr result;
-    } reply;
-    AUTO_FD int fd = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_ROUTE);
 
-    if (fd < 0 || write(fd, &request, sizeof request) < 0 || read(fd, &reply, sizeof reply) < 0)
-        return error_system(err, "move %s", name);
-    return reply.result.error ? error_errnum(err, -reply.result.error, "move %s", name) : 0;
+    return link_ask_kernel((Bytes){&request, sizeof request}, "move the agent's interface", err);
 }
 
 static int enter(int namespace, Error *err)

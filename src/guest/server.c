@@ -14,6 +14,7 @@
 #include "guest/standing.h"
 #include "guest/tracking.h"
 #include "guest/transfer.h"
+#include "guest/trust.h"
 #include "guest/watch.h"
 
 enum {
@@ -28,6 +29,7 @@ static Handler *const HANDLERS[] = {
     [REQUEST_GREET] = handle_greet,
     [REQUEST_FREEZE] = handle_freeze,
     [REQUEST_STATS] = handle_stats,
+    [REQUEST_TRUST] = handle_trust,
     [REQUEST_RUN] = handle_attach,
     [REQUEST_ATTACH] = handle_attach,
     [REQUEST_INPUT] = handle_input,

@@ -10,6 +10,7 @@
 #include "base/file.h"
 #include "base/process.h"
 #include "base/text.h"
+#include "guest/trust.h"
 
 #define DEFAULT_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
@@ -59,6 +60,7 @@ static void build_environment(Launch *launch, const Frame *request)
     strings_printf(&launch->env, "HOME=%s", launch->account.home);
     strings_printf(&launch->env, "USER=%s", launch->account.name);
     strings_printf(&launch->env, "LOGNAME=%s", launch->account.name);
+    trust_add_variables(&launch->env);
     if (launch->streams.is_terminal) {
         strings_add(&launch->env, "TERM=xterm-256color");
         strings_printf(&launch->env, "SHELL=%s", launch->account.shell);

@@ -12,7 +12,6 @@
 
 #define CGROUP_ROOT "/sys/fs/cgroup"
 #define HOST_LEAF "berth-host"
-#define VMM_PREFIX "vmm-"
 
 enum {
     CPU_PERIOD_US = 100 * 1000,
@@ -28,15 +27,17 @@ enum {
 
 static const char *const CONTROLLERS[CGROUP_HIERARCHIES_MAX] = {[MEMORY] = "memory", [PIDS] = "pids", [CPU] = "cpu"};
 
+static const char *const PREFIXES[] = {[CGROUP_VMM] = "vmm-", [CGROUP_GATEWAY] = "gateway-"};
+
 typedef struct {
     char text[64];
 } Name;
 
-static Name own_name(const char *file)
+static Name own_name(CgroupRole role, const char *file)
 {
     Name name;
 
-    TEXT_FORMAT(name.text, VMM_PREFIX "%d/%s", getpid(), file);
+    TEXT_FORMAT(name.text, "%s%d/%s", PREFIXES[role], getpid(), file);
     return name;
 }
 
@@ -141,10 +142,10 @@ void cgroups_sweep(const Cgroups *cgroups)
 
         directory_list(cgroups->parents[i], ".", &names, &ignored);
         for (size_t j = 0; j < names.count; j++) {
-            const char *number = text_after(names.items[j], VMM_PREFIX);
+            const char *number = strchr(names.items[j], '-');
             uint64_t keeper;
 
-            if (number && text_to_number(number, INT32_MAX, &keeper) && kill((pid_t)keeper, 0) < 0)
+            if (number && text_to_number(number + 1, INT32_MAX, &keeper) && kill((pid_t)keeper, 0) < 0)
                 unlinkat(cgroups->parents[i], names.items[j], AT_REMOVEDIR);
         }
     }
@@ -166,35 +167,37 @@ static int parent_for(const Cgroups *cgroups, size_t controller)
     return cgroups->parents[cgroups->is_unified ? 0 : controller];
 }
 
-static int set_limits(const Cgroups *cgroups, const CgroupLimits *limits, Error *err)
+static int set_limits(const Cgroups *cgroups, CgroupRole role, const CgroupLimits *limits, Error *err)
 {
     bool unified = cgroups->is_unified;
 
-    if (file_write_text(parent_for(cgroups, MEMORY), own_name(unified ? "memory.max" : "memory.limit_in_bytes").text,
-                        err, "%" PRIu64, limits->memory) < 0 ||
-        file_write_text(parent_for(cgroups, PIDS), own_name("pids.max").text, err, "%u", limits->tasks) < 0)
+    if (file_write_text(parent_for(cgroups, MEMORY),
+                        own_name(role, unified ? "memory.max" : "memory.limit_in_bytes").text, err, "%" PRIu64,
+                        limits->memory) < 0 ||
+        file_write_text(parent_for(cgroups, PIDS), own_name(role, "pids.max").text, err, "%u", limits->tasks) < 0)
         return -1;
     /* Version 1 refuses a quota above an ancestor's, and then that one is the tighter. */
-    if (file_write_text(parent_for(cgroups, CPU), own_name(unified ? "cpu.max" : "cpu.cfs_quota_us").text, err, "%u",
-                        limits->cpu_percent * (CPU_PERIOD_US / 100)) < 0 &&
+    if (file_write_text(parent_for(cgroups, CPU), own_name(role, unified ? "cpu.max" : "cpu.cfs_quota_us").text, err,
+                        "%u", limits->cpu_percent * (CPU_PERIOD_US / 100)) < 0 &&
         err->errnum != ENOENT && err->errnum != EINVAL)
         return -1;
     return 0;
 }
 
-int cgroup_create(const Cgroups *cgroups, const CgroupLimits *limits, CgroupEntry *entry, Error *err)
+int cgroup_create(const Cgroups *cgroups, CgroupRole role, const CgroupLimits *limits, CgroupEntry *entry, Error *err)
 {
     *entry = (CgroupEntry){-1, {-1, -1, -1}};
     for (size_t i = 0; i < cgroups->count; i++) {
         int parent = cgroups->parents[i];
 
-        if (directory_make(parent, own_name("").text, 0755, err) < 0)
+        if (directory_make(parent, own_name(role, "").text, 0755, err) < 0)
             return -1;
-        if (cgroups->is_unified ? (entry->unified = directory_open(parent, own_name("").text, err)) < 0
-                                : (entry->tasks[i] = file_open(parent, own_name("tasks").text, O_WRONLY, 0, err)) < 0)
+        if (cgroups->is_unified
+                ? (entry->unified = directory_open(parent, own_name(role, "").text, err)) < 0
+                : (entry->tasks[i] = file_open(parent, own_name(role, "tasks").text, O_WRONLY, 0, err)) < 0)
             return -1;
     }
-    return set_limits(cgroups, limits, err);
+    return set_limits(cgroups, role, limits, err);
 }
 
 /* Moving one's own single thread takes no lock that is global to the kernel, as moving a process would. */
@@ -216,7 +219,7 @@ void cgroup_entry_close(CgroupEntry *entry)
 
 bool cgroup_saw_oom_kill(const Cgroups *cgroups)
 {
-    Name events = own_name(cgroups->is_unified ? "memory.events" : "memory.oom_control");
+    Name events = own_name(CGROUP_VMM, cgroups->is_unified ? "memory.events" : "memory.oom_control");
     char text[512];
     uint64_t kills;
     Error ignored;
@@ -227,6 +230,8 @@ bool cgroup_saw_oom_kill(const Cgroups *cgroups)
 
 void cgroup_remove(const Cgroups *cgroups)
 {
-    for (size_t i = 0; i < cgroups->count; i++)
-        unlinkat(cgroups->parents[i], own_name("").text, AT_REMOVEDIR);
+    for (size_t i = 0; i < cgroups->count; i++) {
+        for (CgroupRole role = 0; role < ARRAY_LEN(PREFIXES); role++)
+            unlinkat(cgroups->parents[i], own_name(role, "").text, AT_REMOVEDIR);
+    }
 }

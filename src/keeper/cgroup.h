@@ -1,7 +1,7 @@
 /*
- * Limits on a VMM's memory, tasks and processor time, in cgroups of version 2 or 1.
+ * Limits on a VMM's or a gateway's memory, tasks and processor time, in cgroups of version 2 or 1.
  *
- * An installation has one directory below the cgroup that it was started in, and each VMM one below that, named by its
+ * An installation has one directory below the cgroup that it was started in, and each VM two below that, named by its
  * keeper's process id. The directory belongs to UID_KEEPER, so a keeper can remove its cgroup with no privilege; the
  * limits in it stay root's.
  */
@@ -31,6 +31,11 @@ void cgroups_sweep(const Cgroups *cgroups);
 /* Also removes the installation's directory, if no VMM is left in it. */
 void cgroups_close(Cgroups *cgroups, const char *name);
 
+typedef enum {
+    CGROUP_VMM,
+    CGROUP_GATEWAY,
+} CgroupRole;
+
 /* For a keeper. A process is born in `unified`, if that is open, and joins the others by writing to `tasks`. */
 typedef struct {
     int unified;
@@ -39,7 +44,7 @@ typedef struct {
 
 #define AUTO_CGROUP_ENTRY __attribute__((cleanup(cgroup_entry_close)))
 
-int cgroup_create(const Cgroups *cgroups, const CgroupLimits *limits, CgroupEntry *entry, Error *err);
+int cgroup_create(const Cgroups *cgroups, CgroupRole role, const CgroupLimits *limits, CgroupEntry *entry, Error *err);
 int cgroup_join(const CgroupEntry *entry, Error *err);
 void cgroup_entry_close(CgroupEntry *entry);
 bool cgroup_saw_oom_kill(const Cgroups *cgroups);

@@ -200,6 +200,13 @@ static int enter_root(const Root *root, Error *err)
     return 0;
 }
 
+int jail_enter_empty_root(Error *err)
+{
+    AUTO_ROOT Root root = {.root = make_tmpfs("555", HARMLESS, err)};
+
+    return root.root < 0 ? -1 : enter_root(&root, err);
+}
+
 static int set_limits(const MachineSize *size, Error *err)
 {
     rlim_t file_size = MAX(size->disk_mib, size->memory_mib) * MIB;
@@ -260,8 +267,9 @@ int jail_start(const JailRequest *request, Jail *jail, Error *err)
     char failure[ERROR_MESSAGE_MAX] = {0};
 
     *jail = (Jail){-1, -1, -1, -1};
-    if (cgroup_create(request->cgroups, &limits, &cgroup, err) < 0 || plan_root(request, &root, &jail->run, err) < 0 ||
-        make_pipe(&jail->console, &console, err) < 0 || make_pipe(&report_reader, &report_writer, err) < 0)
+    if (cgroup_create(request->cgroups, CGROUP_VMM, &limits, &cgroup, err) < 0 ||
+        plan_root(request, &root, &jail->run, err) < 0 || make_pipe(&jail->console, &console, err) < 0 ||
+        make_pipe(&report_reader, &report_writer, err) < 0)
         return -1;
     plan->vmm->command(plan, &argv);
 

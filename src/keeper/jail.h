@@ -28,3 +28,6 @@ typedef struct {
 
 /* Returns once the VMM has been executed. It dies with the calling process. After a failure, `pid` may still be set. */
 int jail_start(const JailRequest *request, Jail *jail, Error *err);
+
+/* For a process that has its own mount namespace, and needs no file. */
+int jail_enter_empty_root(Error *err);

@@ -11,8 +11,8 @@
 #include "base/socket.h"
 #include "base/text.h"
 #include "keeper/jail.h"
-#include "keeper/network.h"
 #include "keeper/privilege.h"
+#include "keeper/starter.h"
 
 enum {
     REQUEST_TIMEOUT = 10 * 1000,
@@ -20,6 +20,7 @@ enum {
 
 typedef struct {
     Jail jail;
+    Starter starter;
     Descriptors memory;
     KeeperEnding ending;
 } Keeper;
@@ -58,6 +59,15 @@ static int open_memory(Keeper *keeper, Error *err)
     return 0;
 }
 
+static int start_gateway(Keeper *keeper, const Cgroups *cgroups, int host_network, Error *err)
+{
+    AUTO_GUEST_SOCKETS GuestSockets sockets = {-1, -1, -1};
+
+    return guest_sockets_open(&sockets, err) < 0
+               ? -1
+               : starter_start(cgroups, host_network, &sockets, &keeper->starter, err);
+}
+
 static int start(Keeper *keeper, const MonitorRequest *request, const Cgroups *cgroups, Error *err)
 {
     JailRequest jail = {
@@ -67,10 +77,12 @@ static int start(Keeper *keeper, const MonitorRequest *request, const Cgroups *c
         .uid = UID_VMM_BASE + (uid_t)getpid(),
         .cgroups = cgroups,
     };
+    AUTO_FD int host_network = file_open(AT_FDCWD, "/proc/self/ns/net", O_RDONLY, 0, err);
 
     /* The rules load while the VMM starts up. Its guest does not run before the server has heard from us. */
-    if (network_create(jail.uid, err) < 0 || jail_start(&jail, &keeper->jail, err) < 0 ||
-        (jail.plan.vmm->exposes_memory && open_memory(keeper, err) < 0) || network_load_rules(err) < 0)
+    if (host_network < 0 || network_create(jail.uid, err) < 0 || jail_start(&jail, &keeper->jail, err) < 0 ||
+        (jail.plan.vmm->exposes_memory && open_memory(keeper, err) < 0) || network_load_rules(err) < 0 ||
+        start_gateway(keeper, cgroups, host_network, err) < 0)
         return -1;
     if (fchdir(keeper->jail.run) < 0 || chroot(".") < 0)
         return error_system(err, "enter the VMM's " JAIL_RUN);
@@ -106,6 +118,11 @@ static int answer(const Keeper *keeper, uint32_t type, Descriptors *lent, int *m
     case KEEPER_GET_MEMORY:
         *lent = keeper->memory;
         return 0;
+    case KEEPER_GET_GATEWAY:
+        *lent = keeper->starter.server;
+        return 0;
+    case KEEPER_KILL_GATEWAY:
+        return starter_kill_gateway(&keeper->starter, err);
     case KEEPER_CONNECT_VMM:
         *made = unix_connect(JAIL_SOCKET_NAME, SOCK_STREAM, err);
         break;
@@ -180,6 +197,7 @@ void keeper_run(const MonitorRequest *request, const Cgroups *cgroups, int liste
     if (leave_monitor(cgroups, listener, ending_file, &err) == 0 && start(&keeper, request, cgroups, &err) == 0)
         ending->cause = serve(&keeper, listener);
     end_vmm(&keeper);
+    starter_stop(&keeper.starter);
     if (ending->cause == KEEPER_FAILED) {
         size_t output = strlen(ending->text);
 

@@ -35,6 +35,8 @@ typedef enum {
     KEEPER_MAKE_SOCKET = 3, /* a TCP socket in its network namespace */
     KEEPER_GET_MEMORY = 4,  /* the members of VmmMemory */
     KEEPER_STOP = 5,        /* no reply: the connection closes when all is cleaned up */
+    KEEPER_GET_GATEWAY = 6, /* its control socket, its log socket and its counters (gateway/protocol.h) */
+    KEEPER_KILL_GATEWAY = 7,
 } KeeperRequestType;
 
 typedef struct {

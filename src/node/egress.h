@@ -1,6 +1,6 @@
 /*
  * The server's side of the gateways: it gives each its policy and secrets, signs its certificates, and collects what it
- * has seen. One thread of the node listens to them all, and trusts none.
+ * has seen. It trusts none of them.
  */
 #pragma once
 
@@ -19,14 +19,14 @@ typedef struct {
  */
 int machine_set_egress(Machine *machine, const Egress *egress, Error *err);
 
-/* Called by one thread, with entries whose fields are checked. While it runs, that gateway's next entries wait. */
+/* Gets entries whose fields are checked, from any thread. While it runs, that gateway's next entries wait. */
 typedef void EgressRecorder(void *context, const Id *tenant, const Id *sandbox, const json_t *entries);
 /* Null ends the calls, and waits for one that is under way. */
 void node_record_egress(Node *node, EgressRecorder *record, void *context);
-/* Returns when all that the gateway has noted so far is recorded, or after a moment if it does not answer. */
+/* Returns when all that the gateway has noted so far is recorded. */
 void machine_flush_egress(Machine *machine);
 
-/* Since this server took the machine on. */
+/* Since the machine started. */
 typedef struct {
     bool is_ready;
     uint64_t bytes_sent, bytes_received, connections, denied;

@@ -1,3 +1,4 @@
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -24,6 +25,17 @@ int files_clone(const char *from, const char *to, mode_t mode, Error *err)
     if (copy < 0)
         return -1;
     return sparse_clone(source, copy, err) < 0 ? error_wrap(err, "%s", to) : fd_take(&copy);
+}
+
+int files_seal(Bytes contents, Error *err)
+{
+    AUTO_FD int fd = memfd_create("berth", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+
+    if (fd >= 0 && file_write_at(fd, contents, 0, err) < 0)
+        return -1;
+    if (fd < 0 || fcntl(fd, F_ADD_SEALS, F_SEAL_WRITE | F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) < 0)
+        return error_system(err, "make a sealed file");
+    return fd_take(&fd);
 }
 
 int files_link(const char *from, const char *to, Error *err)

@@ -18,10 +18,15 @@ enum {
     CAPTURE_TIMEOUT = 15 * 60 * 1000,
 };
 
+typedef struct Gateways Gateways;
+typedef struct Gateway Gateway;
+
 struct Node {
     NodeConfig config;
-    int deaths;  /* an epoll over the VMMs' pidfds */
-    sem_t boots; /* how many more templates may boot at once */
+    Gateways *gateways;
+    Buffer authority_pem, public_roots; /* for guests to trust */
+    int deaths;                         /* an epoll over the VMMs' pidfds */
+    sem_t boots;                        /* how many more templates may boot at once */
 
     pthread_mutex_t lock;
     TAILQ_HEAD(, Snapshot) snapshots; /* the longest unused first */
@@ -33,7 +38,8 @@ struct Machine {
     atomic_int references;
     Id id;
     Shape shape;
-    int process; /* a pidfd, or -1 if it was dead when adopted */
+    int process;      /* a pidfd, or -1 if it was dead when adopted */
+    Gateway *gateway; /* or null, if it was dead */
     bool is_watched;
     bool is_copy; /* restored, and not greeted since */
 };
@@ -54,6 +60,12 @@ int keeper_ask(const Id *machine, KeeperRequestType type, size_t count, Descript
 void keeper_stop(const Id *machine);
 void keeper_read_ending(const Id *machine, KeeperEnding *ending);
 
+/* gateways.c */
+int gateways_open(Node *node, Error *err);
+void gateways_close(Node *node);
+int gateway_attach(Machine *machine, bool is_new, Error *err);
+void gateway_detach(Machine *machine);
+
 /* cache.c. A producer fills the directory that it is given. */
 typedef int Producer(void *context, const char *directory, Error *err);
 int cache_open(Node *node, Error *err);
@@ -68,4 +80,6 @@ Path snapshot_path(const Snapshot *snapshot, const char *file);
 int files_create(const char *path, mode_t mode, uint64_t size, Error *err);
 int files_clone(const char *from, const char *to, mode_t mode, Error *err);
 int files_link(const char *from, const char *to, Error *err);
+/* A file in memory that nobody can change. */
+int files_seal(Bytes contents, Error *err);
 int files_check_holes(Error *err);

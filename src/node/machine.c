@@ -7,6 +7,7 @@
 #include "base/process.h"
 #include "base/text.h"
 #include "node/agent.h"
+#include "node/egress.h"
 #include "node/internal.h"
 #include "wire/hardware.h"
 
@@ -94,6 +95,7 @@ void machine_unref(Machine *machine)
     if (--machine->references > 0)
         return;
     stop_watching(machine);
+    gateway_detach(machine);
     fd_close(&machine->process);
     free(machine);
 }
@@ -104,6 +106,7 @@ void machine_halt(Machine *machine)
 
     stop_watching(machine);
     keeper_stop(&machine->id);
+    machine_flush_egress(machine);
     FOR_EACH (file, memory_files)
         unlink(machine_path(machine, *file).text);
 }
@@ -123,7 +126,7 @@ Machine *machine_adopt(Node *node, const Id *id, const Shape *shape, Error *err)
     AUTO(machine_unref) Machine *machine = machine_new(node, id, shape);
 
     /* Only a keeper that has gone means a dead VM. To take any other failure for that would kill a live one. */
-    if (watch(machine, err) == 0 || err->kind == ERROR_CLOSED)
+    if ((watch(machine, err) == 0 && gateway_attach(machine, false, err) == 0) || err->kind == ERROR_CLOSED)
         return TAKE(machine);
     error_wrap(err, "cannot adopt machine %s", id->text);
     return NULL;
@@ -253,8 +256,8 @@ static Machine *start(Node *node, const Shape *shape, const char *disk_source, c
     machine->is_copy = plan.restores;
     if (lay_out(machine, disk_source, memory_source, err) < 0 || keeper_start(machine, plan.restores, err) < 0)
         return NULL;
-    if (watch(machine, err) < 0 || machine_control(machine, VMM_TIMEOUT, &control, err) < 0 ||
-        plan.vmm->start(&control, &plan, err) < 0) {
+    if (watch(machine, err) < 0 || gateway_attach(machine, true, err) < 0 ||
+        machine_control(machine, VMM_TIMEOUT, &control, err) < 0 || plan.vmm->start(&control, &plan, err) < 0) {
         blame_death(machine, err);
         return NULL;
     }
@@ -270,13 +273,16 @@ Machine *machine_boot(Node *node, const Shape *shape, const char *disk, Error *e
 {
     AUTO(machine_destroy) Machine *machine = start(node, shape, disk, NULL, err);
     AUTO_CALL Call call = CALL_NONE;
-    AUTO_FRAME Frame request = {.type = REQUEST_STATS};
+    AUTO_FRAME Frame request = {.type = REQUEST_TRUST};
     int64_t timeout = node->config.boot_timeout;
 
     if (!machine)
         return NULL;
+    frame_put_bytes(&request, FIELD_DATA, buffer_bytes(&node->authority_pem));
+    frame_put_bytes(&request, FIELD_ROOT, buffer_bytes(&node->public_roots));
+    /* Even an agent too old to know the request shows that it has booted. */
     if (call_dial(&call, machine, timeout, err) == 0 && call_send(&call, &request, timeout, err) == 0 &&
-        call_expect(&call, FRAME_OK, &request, timeout, err) == 0)
+        (call_expect(&call, FRAME_OK, &request, timeout, err) == 0 || err->errnum == ENOSYS))
         return TAKE(machine);
     if (err->kind == ERROR_UNAVAILABLE)
         error_set(err, ERROR_INTERNAL, "the guest did not boot within %d s", (int)(timeout / 1000));

@@ -7,6 +7,9 @@
 
 void node_close(Node *node)
 {
+    gateways_close(node);
+    buffer_free(&node->authority_pem);
+    buffer_free(&node->public_roots);
     cache_close(node);
     fd_close(&node->deaths);
     free(node);
@@ -24,7 +27,7 @@ Node *node_open(const NodeConfig *config, Error *err)
         return NULL;
     }
     if (directory_make(AT_FDCWD, DIR_MACHINES, 0700, err) < 0 || files_check_holes(err) < 0 ||
-        cache_open(node, err) < 0)
+        cache_open(node, err) < 0 || gateways_open(node, err) < 0)
         return NULL;
     return TAKE(node);
 }

@@ -14,6 +14,7 @@
 typedef struct Node Node;
 typedef struct Machine Machine;
 typedef struct Snapshot Snapshot;
+typedef struct EgressSettings EgressSettings;
 
 /* All that a VM has in common with every snapshot of it. */
 typedef struct {
@@ -23,8 +24,9 @@ typedef struct {
 
 typedef struct {
     int monitor_fd;
-    uint64_t cache_size;   /* of the snapshots that are kept ready to map, while nothing uses them */
-    uint64_t output_limit; /* for each process in a guest */
+    const EgressSettings *egress; /* it outlives the node. Without it, no machine may be given a policy */
+    uint64_t cache_size;          /* of the snapshots that are kept ready to map, while nothing uses them */
+    uint64_t output_limit;        /* for each process in a guest */
     int64_t boot_timeout;
     bool has_kvm, requires_kvm;
 } NodeConfig;

@@ -11,6 +11,11 @@ typedef struct {
 } Address;
 
 typedef struct {
+    Address address;
+    uint16_t port;
+} Peer;
+
+typedef struct {
     Address first;
     unsigned bits; /* of all 128 */
 } Range;

@@ -117,7 +117,7 @@ static Verdict weigh(const Policy *policy, Matcher *allow, Matcher *deny, const 
     return verdict;
 }
 
-static Verdict closed(const char *rule)
+Verdict verdict_of_platform(const char *rule)
 {
     Verdict verdict = {.grounds = BY_PLATFORM};
 
@@ -143,13 +143,13 @@ static Verdict within(const Perimeter *perimeter, const Attempt *attempt, Verdic
     Scope scope = attempt->address ? perimeter_scope(perimeter, attempt->address, attempt->is_own) : SCOPE_PUBLIC;
 
     if (scope == SCOPE_NONE)
-        return closed(attempt->is_own ? "host_address" : "non_public_address");
+        return verdict_of_platform(attempt->is_own ? "host_address" : "non_public_address");
     for (size_t i = 0; attempt->is_own && i < perimeter->own_port_count; i++) {
         if (perimeter->own_ports[i] == attempt->port)
-            return closed("own_port");
+            return verdict_of_platform("own_port");
     }
     if (scope == SCOPE_PRIVATE && verdict.is_allowed && verdict.grounds == BY_DEFAULT)
-        return closed("private_needs_rule");
+        return verdict_of_platform("private_needs_rule");
     return verdict;
 }
 
@@ -158,7 +158,7 @@ Verdict policy_decide(const Policy *policy, const Perimeter *perimeter, const At
     Verdict verdict = within(perimeter, attempt, weigh(policy, allows, denies, attempt));
 
     if (attempt->content == CONTENT_UDP && verdict.is_allowed && verdict.grounds == BY_DEFAULT)
-        return closed("udp_needs_rule");
+        return verdict_of_platform("udp_needs_rule");
     return verdict;
 }
 
@@ -170,6 +170,14 @@ Verdict policy_decide_lookup(const Policy *policy, const char *name)
 Verdict policy_decide_answer(const Policy *policy, const Perimeter *perimeter, const Attempt *attempt)
 {
     return within(perimeter, attempt, weigh(policy, allows_something, denies_everything, attempt));
+}
+
+void policy_names_with_port(const Policy *policy, uint16_t port, Strings *names)
+{
+    for (const Rule *rule = policy->allow.items; rule < policy->allow.items + policy->allow.count; rule++) {
+        if (rule->target.kind == TARGET_NAME && lists_port(rule->ports, port))
+            strings_add(names, rule->target.name);
+    }
 }
 
 bool policy_inspects(const Policy *policy)

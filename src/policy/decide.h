@@ -59,11 +59,17 @@ typedef struct {
     char rule[RULE_NAME_MAX]; /* such as "egress.allow[2]" */
 } Verdict;
 
+/* A denial that is not the policy's. */
+Verdict verdict_of_platform(const char *rule);
+
 Verdict policy_decide(const Policy *policy, const Perimeter *perimeter, const Attempt *attempt);
 /* Whether the name may be looked up at all. */
 Verdict policy_decide_lookup(const Policy *policy, const char *name);
 /* Whether an address that an allowed name led to could be reached on some port. */
 Verdict policy_decide_answer(const Policy *policy, const Perimeter *perimeter, const Attempt *attempt);
+
+/* Adds the names, but no wildcards, that are allowed on a port that their rule names. */
+void policy_names_with_port(const Policy *policy, uint16_t port, Strings *names);
 
 /* True if a decision can depend on what a connection carries. */
 bool policy_inspects(const Policy *policy);

@@ -9,8 +9,6 @@
 #include "policy/internal.h"
 #include "policy/path.h"
 
-#define TOKEN_CHARACTERS TEXT_ALNUM "!#$%&'*+-.^_`|~"
-
 enum {
     LIST_MAX = 64,
     WORD_LENGTH_MAX = 64,
@@ -97,7 +95,7 @@ static json_t *read_token(const Member *member, const json_t *value, const char 
     const char *text = json_string_value(value);
 
     (void)member;
-    if (!text || strlen(text) > WORD_LENGTH_MAX || !text_consists_of(text, TOKEN_CHARACTERS))
+    if (!text || strlen(text) > WORD_LENGTH_MAX || !text_consists_of(text, TEXT_TOKEN))
         return refuse(text ? ERROR_INVALID : ERROR_SCHEMA, path, err,
                       "must be one word of at most %d letters, digits and signs such as \"-\"", WORD_LENGTH_MAX);
     return json_string(text);

@@ -31,6 +31,7 @@ typedef enum {
     REQUEST_GREET = 32,  /* TIME ENTROPY HOSTNAME RESTORED FROZEN LIMIT -> OK{VERSION} */
     REQUEST_FREEZE = 33, /* -> OK, once the workload stands still and its disk is flushed */
     REQUEST_STATS = 34,  /* -> OK{MEMORY_MAX ... DISK_USED} */
+    REQUEST_TRUST = 35,  /* DATA ROOT -> OK: the gateway's authority, and public ones for an image that has none */
 
     /* Processes. A process is PROCESS PID ARGUMENT* CWD USER, and once it has ended EXIT_CODE SIGNAL ENDING TIME. */
     REQUEST_RUN = 48,     /* as ATTACH, and starts it if need be: ARGUMENT* ENV* CWD USER TIMEOUT STDIN COLUMNS ROWS */

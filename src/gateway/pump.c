@@ -1,0 +1,97 @@
+#include "gateway/pump.h"
+
+#include "base/socket.h"
+#include "gateway/audit.h"
+
+#define NS_PER_MS INT64_C(1000000)
+
+enum {
+    BURST = 100, /* the time that a quiet sandbox saves up */
+    LINGER = 2000,
+};
+
+void pump_charge(uint64_t sent, uint64_t received)
+{
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static int64_t paid_until;
+
+    if (sent + received == 0)
+        return;
+
+    AUTO(config_unref) Config *config = flows_config();
+    int64_t now = clock_monotonic_ns(), debt;
+    Error ignored;
+
+    audit_counters()->bytes_sent += sent;
+    audit_counters()->bytes_received += received;
+    {
+        LOCK(&lock);
+
+        paid_until = MAX(paid_until, now - BURST * NS_PER_MS);
+        if (config->bytes_per_second)
+            paid_until += (int64_t)((sent + received) * SECONDS(NS_PER_MS) / config->bytes_per_second);
+        debt = (paid_until - now) / NS_PER_MS;
+    }
+    if (debt > 0)
+        wait_pause(debt, WAIT_FOREVER, &ignored);
+}
+
+static bool transfer(Flow *flow)
+{
+    Side *upstream = &flow->upstream;
+    uint64_t sent = upstream->bytes_written, received = upstream->bytes_read;
+    bool has_moved = side_flush(upstream);
+
+    has_moved |= side_flush(&flow->guest);
+    has_moved |= side_fill(upstream);
+    has_moved |= side_fill(&flow->guest);
+    pump_charge(upstream->bytes_written - sent, upstream->bytes_read - received);
+    return has_moved;
+}
+
+static bool wait_for_sides(const Flow *flow, Wait wait)
+{
+    struct pollfd fds[] = {side_poll(&flow->guest), side_poll(&flow->upstream)};
+    Error err;
+
+    return (fds[0].fd >= 0 || fds[1].fd >= 0) && wait_any(fds, ARRAY_LEN(fds), wait, &err) == 0;
+}
+
+/* Closing a socket with unread input resets it, and a reset can overtake what was sent before. */
+void pump_finish(Flow *flow, bool is_broken)
+{
+    Side *guest = &flow->guest;
+
+    if (is_broken)
+        side_reset(&flow->upstream);
+    flow->upstream.has_ended = flow->upstream.is_shut = true;
+    guest->is_ending = !is_broken;
+    while (!guest->is_shut && (guest->out.size > 0 || guest->is_ending)) {
+        guest->in.size = 0;
+        if (!transfer(flow) && !wait_for_sides(flow, WAIT_FOREVER))
+            break;
+    }
+
+    Wait wait = wait_for(LINGER);
+
+    if (is_broken) {
+        socket_wait_delivered(guest->fd, wait);
+        side_reset(guest);
+    }
+    while (!is_broken && !guest->has_ended && !wait_is_over(wait)) {
+        guest->in.size = 0;
+        if (!side_fill(guest) && !wait_for_sides(flow, wait))
+            break;
+    }
+}
+
+void pump(Flow *flow, Step *step, void *state)
+{
+    StepResult result;
+
+    while ((result = flow->guest.is_broken || flow->is_cut ? STEP_BROKEN : step(flow, state)) < STEP_DONE) {
+        if (!transfer(flow) && result == STEP_IDLE && !wait_for_sides(flow, WAIT_FOREVER))
+            break;
+    }
+    pump_finish(flow, result != STEP_DONE);
+}
