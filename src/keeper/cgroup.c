@@ -27,7 +27,8 @@ enum {
 
 static const char *const CONTROLLERS[CGROUP_HIERARCHIES_MAX] = {[MEMORY] = "memory", [PIDS] = "pids", [CPU] = "cpu"};
 
-static const char *const PREFIXES[] = {[CGROUP_VMM] = "vmm-", [CGROUP_GATEWAY] = "gateway-"};
+static const char *const PREFIXES[] = {
+    [CGROUP_VMM] = "vmm-", [CGROUP_GATEWAY] = "gateway-", [CGROUP_UNPACKER] = "unpacker-"};
 
 typedef struct {
     char text[64];
@@ -217,9 +218,9 @@ void cgroup_entry_close(CgroupEntry *entry)
         fd_close(tasks);
 }
 
-bool cgroup_saw_oom_kill(const Cgroups *cgroups)
+bool cgroup_saw_oom_kill(const Cgroups *cgroups, CgroupRole role)
 {
-    Name events = own_name(CGROUP_VMM, cgroups->is_unified ? "memory.events" : "memory.oom_control");
+    Name events = own_name(role, cgroups->is_unified ? "memory.events" : "memory.oom_control");
     char text[512];
     uint64_t kills;
     Error ignored;

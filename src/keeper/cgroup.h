@@ -34,6 +34,7 @@ void cgroups_close(Cgroups *cgroups, const char *name);
 typedef enum {
     CGROUP_VMM,
     CGROUP_GATEWAY,
+    CGROUP_UNPACKER,
 } CgroupRole;
 
 /* For a keeper. A process is born in `unified`, if that is open, and joins the others by writing to `tasks`. */
@@ -47,5 +48,5 @@ typedef struct {
 int cgroup_create(const Cgroups *cgroups, CgroupRole role, const CgroupLimits *limits, CgroupEntry *entry, Error *err);
 int cgroup_join(const CgroupEntry *entry, Error *err);
 void cgroup_entry_close(CgroupEntry *entry);
-bool cgroup_saw_oom_kill(const Cgroups *cgroups);
+bool cgroup_saw_oom_kill(const Cgroups *cgroups, CgroupRole role);
 void cgroup_remove(const Cgroups *cgroups);

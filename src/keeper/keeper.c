@@ -205,7 +205,7 @@ void keeper_run(const MonitorRequest *request, const Cgroups *cgroups, int liste
         if (output == 0 || !WIFEXITED(ending->status))
             TEXT_COPY(ending->text, err.message);
     }
-    if (ending->cause == KEEPER_VMM_ENDED && cgroup_saw_oom_kill(cgroups))
+    if (ending->cause == KEEPER_VMM_ENDED && cgroup_saw_oom_kill(cgroups, CGROUP_VMM))
         ending->cause = KEEPER_VMM_OUT_OF_MEMORY;
     cgroup_remove(cgroups);
     _exit(file_write_at(ending_file, (Bytes){ending, sizeof *ending}, 0, &err) < 0);

@@ -119,7 +119,7 @@ static int guard(const Cgroups *cgroups, int server, uint64_t file_size, Error *
     int process = -1, status = 0;
     char ending[64];
 
-    if (cgroup_create(cgroups, &limits, &cgroup, err) < 0)
+    if (cgroup_create(cgroups, CGROUP_UNPACKER, &limits, &cgroup, err) < 0)
         return -1;
 
     pid_t child = process_clone(NAMESPACES, cgroup.unified, &process);
@@ -141,7 +141,7 @@ static int guard(const Cgroups *cgroups, int server, uint64_t file_size, Error *
     waitpid(child, &status, 0);
     if (result < 0 || status == 0)
         return result;
-    if (cgroup_saw_oom_kill(cgroups))
+    if (cgroup_saw_oom_kill(cgroups, CGROUP_UNPACKER))
         return error_set(err, ERROR_TOO_LARGE, "unpacking the image takes more than %d MiB of memory", MEMORY_MIB);
     process_describe_end(status, ending, sizeof ending);
     return error_set(err, ERROR_INTERNAL, "the unpacker %s", ending);
