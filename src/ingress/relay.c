@@ -175,11 +175,20 @@ static void wait_delivered(const PortConnection *connection)
     socket_wait_delivered(connection->fd, wait_or_cancel(wait_for(HTTP_WRITE_TIMEOUT), connection->lifeline));
 }
 
+/* A client that takes this server for its HTTP proxy needs no wildcard DNS, and sends whole URLs. */
+static char *target_for_service(const char *target, const char *prefix)
+{
+    const char *authority = text_after(target, "http://");
+    const char *rest = prefix ? target + strlen(prefix) : authority ? authority + strcspn(authority, "/?") : target;
+
+    return text_printf("%s%s", rest != target && rest[0] != '/' ? "/" : "", rest);
+}
+
 static int relay_to(HttpExchange *exchange, HttpClient *upstream, int lifeline, Relay *relay, Error *err)
 {
     const HttpHead *head = exchange->head;
-    const char *prefix = relay->options->prefix, *rest = head->target + (prefix ? strlen(prefix) : 0);
-    AUTO(free) char *target = text_printf("%s%s", prefix && rest[0] != '/' ? "/" : "", rest);
+    const char *prefix = relay->options->prefix;
+    AUTO(free) char *target = target_for_service(head->target, prefix);
     AUTO_BUFFER Buffer lines = {0};
 
     add_unless_given(&lines, head, "X-Forwarded-Host", http_header(head, "Host"));

@@ -63,6 +63,7 @@ def test_the_name_is_read_in_any_spelling_and_no_path_reaches_the_api(guest):
         seen = web.seen("/v1/sandboxes", headers={**credentials, "Host": host})["headers"]
         assert (seen["host"], seen["cookie"]) == (host, "own=1")
         assert not {"authorization", "x-api-key"} & seen.keys()
+    assert web.seen(f"http://{plain}?a", headers=credentials)["target"] == "/?a"
     for host in (f"{plain}.example", f"x.{plain}", "api.sb.localhost"):
         assert web.request("/healthz", headers={"Host": host}).json() == {"ok": True}
 
