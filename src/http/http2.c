@@ -85,7 +85,8 @@ static void reset(const Peer *peer, Channel *channel, uint32_t code)
 
 /*
  * Some clients give each stream a window as wide as the connection's, and acknowledge only what the program reads. One
- * stream that nobody reads would then take it all, so none gets more than three quarters.
+ * stream that nobody reads would then take it all. A client that reads acknowledges by the time half is used, so a
+ * stream that is past that gets none of the last quarter.
  */
 static bool has_had_its_share(Peer *peer, Channel *channel)
 {
@@ -94,9 +95,11 @@ static bool has_had_its_share(Peer *peer, Channel *channel)
 
     peer->widest_window = MAX(peer->widest_window, shared);
     channel->widest_window = MAX(channel->widest_window, own);
-    return peer->widest_window >= SHARED_WINDOW_MIN &&
-           MIN((int64_t)channel->widest_window - own, (int64_t)peer->widest_window - shared) >
-               peer->widest_window / 4 * 3;
+
+    int64_t unacknowledged = MIN((int64_t)channel->widest_window - own, (int64_t)peer->widest_window - shared);
+
+    return peer->widest_window >= SHARED_WINDOW_MIN && unacknowledged > peer->widest_window / 2 &&
+           shared < peer->widest_window / 4;
 }
 
 static ssize_t read_body(nghttp2_session *session, int32_t id, uint8_t *data, size_t size, uint32_t *flags,
