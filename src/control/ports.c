@@ -20,7 +20,7 @@ struct PortLink {
     Sandbox *sandbox;
     PortGrant grant;
     Call call;
-    bool is_listed;
+    bool is_listed, avoids_loopback;
 };
 
 static void unlist_locked(PortLink *link)
@@ -86,6 +86,8 @@ static int enlist(PortLink *link, PortConnection *connection, Error *err)
         return error_set(err, ERROR_BUSY, "the sandbox has %zu connections to its ports", sandbox->port_count);
     LIST_INSERT_HEAD(&sandbox->ports, link, link);
     link->is_listed = true;
+    link->avoids_loopback =
+        link->grant.is_outsider && json_is_true(json_object_get(sandbox->record.ingress, "hides_loopback"));
     sandbox->port_count++;
     sandbox->visits++;
     ingress_describe(sandbox->record.ingress, link->grant.port, connection);
@@ -113,6 +115,7 @@ static int ask_agent(PortLink *link, Error *err)
     AUTO_FRAME Frame frame = {.type = REQUEST_CONNECT};
 
     frame_put_number(&frame, FIELD_PORT, link->grant.port);
+    frame_put_number(&frame, FIELD_NO_LOOPBACK, link->avoids_loopback);
     if (call_send(&link->call, &frame, AGENT_TIMEOUT, err) == 0 &&
         call_expect(&link->call, FRAME_OK, &frame, AGENT_TIMEOUT, err) == 0)
         return 0;

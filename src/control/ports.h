@@ -3,7 +3,7 @@
  *
  * By a sandbox's name a port is reached with a token, unless it is public, and not at all while it is closed. The
  * record's `ingress` holds that, for one port in "ports" and for all the others in "public". It also has "host_mask",
- * the Host that services get, with ${PORT} for the port, and "https_ports", the ports that speak TLS.
+ * the Host that services get, with ${PORT} for the port; "https_ports", the ports that speak TLS; and "hides_loopback".
  */
 #pragma once
 
@@ -21,7 +21,8 @@ typedef struct {
 
     Id session; /* it ends with this session */
     bool is_by_name, is_public;
-    Id opening; /* it ends when the port that this operation opened is closed */
+    bool is_outsider; /* it does not reach a service on loopback if the sandbox hides those */
+    Id opening;       /* it ends when the port that this operation opened is closed */
 } PortGrant;
 
 /* For a request by name, whose token may be null. A token that is missing or wrong is ERROR_UNAUTHORIZED. */

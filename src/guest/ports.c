@@ -56,10 +56,13 @@ static int connect_to(const char *address, uint16_t port, Wait wait, Error *err)
 
 static int connect_to_service(const Request *request, uint16_t port, Error *err)
 {
-    const char *addresses[] = {"127.0.0.1", "::1", WORKLOAD_LINK.guest.address};
+    const char *outer = WORKLOAD_LINK.guest.address, *addresses[] = {"127.0.0.1", "::1", outer};
     Wait wait = wait_at_most(request_wait(request), CONNECT_TIMEOUT);
 
     FOR_EACH (address, addresses) {
+        if (frame_number(&request->frame, FIELD_NO_LOOPBACK) && *address != outer)
+            continue;
+
         int fd = connect_to(*address, port, wait, err);
 
         if (fd >= 0 || err->errnum == EMFILE || err->errnum == ENFILE || err->errnum == ENOMEM)

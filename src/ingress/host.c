@@ -93,6 +93,7 @@ void ingress_serve(Control *control, HttpExchange *exchange, const PortHost *hos
     Error err;
     int result = port_admit(control, host->sandbox.text, host->port, token, &grant, &err);
 
+    grant.is_outsider = true;
     if (result == 0 && !grant.is_public)
         http_trust(exchange);
     if (result < 0 || ingress_relay(exchange, &grant, &(RelayOptions){0}, &err) < 0)

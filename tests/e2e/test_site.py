@@ -18,33 +18,15 @@ from support.api import TIMEOUT, Result
 from support.cli import Cli, client_of
 from support.http2 import Connection
 from support.ports import HTTP, expose, host_of, open_socket, port_session, saying, start_services
-from support.server import KEY, Server, clean_environment, wait_until
+from support.server import KEY, clean_environment, wait_until
+from support.site import NEW_KEY, SelfSignedServer, openssl
 
 DOMAIN = "boxes.localhost"
-NEW_KEY = "-newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1 -subj /CN=test"
-
-
-class OwnCertificateServer(Server):
-    """Its authority exists only once it has started."""
-
-    def trust(self):
-        context = ssl.create_default_context(cafile=self.data_dir / "site-ca.pem")
-        context.verify_flags |= ssl.VERIFY_X509_STRICT
-        return context
-
-    def _is_ready(self):
-        if not (self.data_dir / "server.json").exists():
-            assert self.monitor.poll() is None, self.log.read_text()
-            return False
-        self.api.tls = self.trust()
-        return super()._is_ready()
 
 
 @pytest.fixture(scope="module")
 def server(program, new_data_dir, vmm_options):
-    data_dir = new_data_dir()
-    options = [*vmm_options, "--domain", "*.Boxes.localhost.", "--tls-self-signed"]
-    own = OwnCertificateServer(program, data_dir, data_dir.parent / "server.log", options).start()
+    own = SelfSignedServer(program, new_data_dir(), [*vmm_options, "--domain", "*.Boxes.localhost."]).start()
     yield own
     own.remove()
 
@@ -77,10 +59,6 @@ def exported(berth, *options):
 def curl(variables, *words, **options):
     command = ["curl", "--silent", "--show-error", "--noproxy", "*", *words]
     return subprocess.run(command, env={"PATH": os.defpath, **variables}, capture_output=True, **options)
-
-
-def openssl(words, *more):
-    return subprocess.run(["openssl", *words.split(), *more], capture_output=True, text=True)
 
 
 def authorities_in(path):
@@ -163,6 +141,13 @@ def test_a_stream_that_nobody_reads_leaves_a_part_of_the_window_to_the_others(fr
     frames.h2.acknowledge_received_data(taken, unread)
     frames.events.clear()
     frames.expect(h2.events.DataReceived, unread)
+
+
+def test_httpx_goes_on_beside_a_stream_that_it_does_not_read(client, guest):
+    with client.stream("GET", "/endless", headers={"Host": host_of(guest, HTTP, DOMAIN)}):
+        received = 0
+        while received < 40_000_000:
+            received += len(client.get("/openapi.json").content)
 
 
 def test_an_upload_that_nobody_reads_blocks_no_other(frames, guest):

@@ -121,7 +121,7 @@ services = {
     socket.create_server(("127.0.0.1", 8000), backlog=512): serve_http,
     socket.create_server(("::1", 8001), family=socket.AF_INET6, backlog=512): serve_echo,
     socket.create_server(("198.18.0.2", 8002)): serve_sink,
-    socket.create_server(("127.0.0.1", 8443)): serve_https,
+    socket.create_server(("0.0.0.0", 8443)): serve_https,
 }
 if os.fork():
     os._exit(0)
