@@ -56,7 +56,7 @@ typedef enum {
     REQUEST_DIFF = 74, /* PATH -> ITEM{PATH CHANGE MODE FINGERPRINT}* OK: against the template, with all below each */
 
     /* Ports. */
-    REQUEST_CONNECT = 80, /* PORT -> OK, and from then on the bytes of a TCP connection to it, with no frames */
+    REQUEST_CONNECT = 80, /* PORT NO_LOOPBACK -> OK, and from then on a TCP connection's bytes, with no frames */
 
     /* Standing watches, each named by its KEY. With OFFSET a read waits for changes, and they stay until one passes
      * them. */
@@ -136,6 +136,7 @@ typedef enum {
     FIELD_OVERFLOWED = 99,
 
     FIELD_PORT = 112,
+    FIELD_NO_LOOPBACK = 113,
 
     /* With DETAILS an entry also has OWNER GROUP METADATA*, and for a link REAL_PATH REAL_MODE. */
     FIELD_DETAILS = 140,

@@ -102,7 +102,6 @@ def test_the_most_specific_rule_sets_its_headers_and_fills_in_secrets(records):
         ({"rules": {"*.test": setting({"A": "b"}), "a.test": []}}, "must set a header"),
         ({"egress_proxy": {"address": "proxy.test:1080"}}, "501.*the SOCKS"),
         ({"dns_servers": [OTHER]}, "501.*DNS servers"),
-        ({"expose_localhost_ports": False}, "501.*localhost"),
     ],
 )
 def test_settings_that_cannot_be_kept_are_refused(network_settings, saying):

@@ -205,10 +205,8 @@ static int read_ingress(const json_t *network, json_t **ingress, Error *err)
         field_text(network, "maskRequestHost", &mask, err) < 0 ||
         field_array(network, "httpsPorts", &https_ports, err) < 0)
         return -1;
-    if (!exposes_loopback)
-        return e2b_unsupported("hiding the ports on localhost (exposeLocalhostPorts: false)", err);
-    *ingress = json_pack("{sb ss* sO*}", "public", is_public, "host_mask", mask && *mask ? mask : NULL, "https_ports",
-                         https_ports);
+    *ingress = json_pack("{sb sb ss* sO*}", "public", is_public, "hides_loopback", !exposes_loopback, "host_mask",
+                         mask && *mask ? mask : NULL, "https_ports", https_ports);
     return 0;
 }
 
@@ -283,7 +281,8 @@ void e2b_describe_network(const Control *control, const SandboxRecord *record, j
     const json_t *egress = json_object_get(record->network_policy, "egress"), *deny = json_object_get(egress, "deny");
     bool is_closed =
         egress ? text_equal(json_get_text(egress, "default_action"), "deny") : control_config(control)->denies_egress;
-    json_t *network = json_pack("{sb sO* sO*}", "allowPublicTraffic", e2b_is_public(record), "maskRequestHost",
+    json_t *network = json_pack("{sb sb sO* sO*}", "allowPublicTraffic", e2b_is_public(record), "exposeLocalhostPorts",
+                                !json_is_true(json_object_get(record->ingress, "hides_loopback")), "maskRequestHost",
                                 json_object_get(record->ingress, "host_mask"), "httpsPorts",
                                 json_object_get(record->ingress, "https_ports"));
 
