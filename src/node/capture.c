@@ -135,12 +135,13 @@ static int produce_boot_snapshot(void *context, const char *directory, Error *er
     return produce_capture(&(Capture){machine, &(CaptureOptions){0}}, directory, err);
 }
 
-static Id boot_snapshot_id(const Shape *shape, const WarmUp *warm_up)
+static Id boot_snapshot_id(const Node *node, const Shape *shape, const WarmUp *warm_up)
 {
     AUTO(free)
-    char *recipe = text_printf("%s %s %u %u %u %s %s%s", shape->runtime.text, shape->image.text, shape->size.vcpus,
+    char *recipe = text_printf("%s %s %u %u %u %s %s%s %s", shape->runtime.text, shape->image.text, shape->size.vcpus,
                                shape->size.memory_mib, shape->size.disk_mib, warm_up->user ? warm_up->user : "",
-                               warm_up->command ? warm_up->command : "", warm_up->recipe.text);
+                               warm_up->command ? warm_up->command : "", warm_up->recipe.text,
+                               digest_text(digest_of(buffer_bytes(&node->authority_pem))).text);
     Id id = {0};
 
     TEXT_FORMAT(id.text, BOOT_SNAPSHOT_PREFIX "%.32s", digest_text(digest_of(bytes_of_text(recipe))).text);
@@ -149,14 +150,14 @@ static Id boot_snapshot_id(const Shape *shape, const WarmUp *warm_up)
 
 Snapshot *node_boot_snapshot(Node *node, const Shape *shape, const WarmUp *warm_up, Error *err)
 {
-    Id id = boot_snapshot_id(shape, warm_up);
+    Id id = boot_snapshot_id(node, shape, warm_up);
 
     return cache_get(node, &id, produce_boot_snapshot, &(Boot){node, shape, warm_up}, err);
 }
 
 BootSnapshot node_find_boot_snapshot(Node *node, const Shape *shape, const WarmUp *warm_up)
 {
-    Id id = boot_snapshot_id(shape, warm_up);
+    Id id = boot_snapshot_id(node, shape, warm_up);
 
     return (BootSnapshot){id, cache_size_of(node, &id)};
 }

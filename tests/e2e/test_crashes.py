@@ -7,12 +7,15 @@ import http.client
 import os
 import random
 import signal
+import socket
+import struct
 import subprocess
 import threading
 import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 
+from support import bare
 from support.api import Sandbox, bearer, read_events
 from support.counter import ask_counter, crash, has_no_chunks, machines, start_counter, wait_for_state, wait_until_gone
 from support.server import wait_until
@@ -23,6 +26,7 @@ $| = 1;
 until (-e "/tmp/stop") { print map { ++$n . " " . "x" x 200 . "\n" } 1 .. 100; select undef, undef, undef, 0.2 }
 """
 CHECKSUMMED = f"exec 3>&1; perl -e '{LINES}' | tee /dev/fd/3 | sha256sum >&2"
+KEEPER_MAKE_SOCKET = 3
 LOST = (OSError, http.client.HTTPException, ValueError)
 
 
@@ -110,6 +114,34 @@ def test_every_byte_arrives_once_through_chaos(start_server):
     wait_until(lambda: has_no_chunks(server) and not server.children("berth-keeper"))
     assert not machines(server)
     assert all(path.name.startswith(("boot_", ".")) for path in (server.data_dir / "state/snapshots").iterdir())
+
+
+def dial_agent(server, sandbox):
+    """As the server does: on a socket that the keeper makes."""
+    machine = server.query("SELECT machine FROM sandboxes WHERE id = ?", sandbox.id)[0][0]
+    with (
+        contextlib.chdir(server.data_dir / "state/machines" / machine),
+        socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as keeper,
+    ):
+        keeper.connect("keeper")
+        keeper.send(struct.pack("II", 1, KEEPER_MAKE_SOCKET))
+        agent = socket.socket(fileno=socket.recv_fds(keeper, 8, 1)[1][0])
+    agent.settimeout(60)
+    agent.connect(bare.AGENT)
+    return agent
+
+
+def test_a_dead_servers_freeze_does_not_overtake_the_next_ones_greeting(server, sandbox):
+    def freeze(agent):
+        agent.sendall(bare.FRAME_HEAD.pack(b"B", bare.REQUEST_FREEZE, 0))
+        return bare.FRAME_HEAD.unpack(agent.makefile("rb").read(bare.FRAME_HEAD.size))[1]
+
+    with dial_agent(server, sandbox) as late, dial_agent(server, sandbox) as timely:
+        assert freeze(timely) == bare.FRAME_OK
+        sandbox.act("pause")
+        sandbox.act("wake")
+        assert freeze(late) == bare.FRAME_ERROR
+    assert sandbox.sh("echo thawed") == "thawed\n"
 
 
 def test_a_suspend_and_a_timer_outlast_every_process(start_server):
