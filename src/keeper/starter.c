@@ -207,8 +207,8 @@ int starter_main(int argc, char **argv)
     sigemptyset(&stop);
     sigaddset(&stop, SIGTERM);
     sigprocmask(SIG_BLOCK, &stop, NULL);
-    if (shed_privilege((uid_t)uid, &err) == 0 && supervise(&err) == 0)
-        _exit(EXIT_SUCCESS);
-    log_error("%s", err.message);
+    if (shed_privilege((uid_t)uid, &err) < 0 || supervise(&err) < 0)
+        log_error("%s", err.message);
+    /* If the keeper was killed, the monitor reaps us, and clears cgroups away after a child that failed. */
     _exit(EXIT_FAILURE);
 }

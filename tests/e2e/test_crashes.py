@@ -141,7 +141,7 @@ def test_a_dead_servers_freeze_does_not_overtake_the_next_ones_greeting(server, 
         sandbox.act("pause")
         sandbox.act("wake")
         assert freeze(late) == bare.FRAME_ERROR
-    assert sandbox.sh("echo thawed") == "thawed\n"
+    assert sandbox.sh("echo thawed") == "thawed"
 
 
 def test_a_suspend_and_a_timer_outlast_every_process(start_server):

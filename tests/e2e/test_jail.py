@@ -202,14 +202,16 @@ def test_the_network_has_two_taps_and_no_way_out(vmm):
         assert links[name]["linkinfo"]["info_kind"] == "tun"
         assert links[name]["linkinfo"]["info_data"]["user"] == vmm.uid
     routes = json.loads(vmm.in_its_network("ip", "-json", "route"))
-    assert {route["dst"] for route in routes} == {"198.18.0.0/30", "198.18.0.4/30"}
+    kinds = {route["dst"]: route.get("type") for route in routes}
+    assert kinds == {"default": "local", "198.18.0.0/30": None, "198.18.0.4/30": None}
     assert vmm.in_its_network("cat", "/proc/sys/net/ipv4/ip_forward") == "0\n"
     assert vmm.in_its_network("cat", "/proc/sys/net/ipv4/conf/all/rp_filter") == "1\n"
 
     rules = vmm.in_its_network("nft", "list", "ruleset")
     assert re.search(r"hook prerouting .* policy drop;", rules)
-    assert re.findall(r'iifname "(\w+)" (tcp sport 1024)?.*accept', rules) == [("agent", "tcp sport 1024")]
-    assert rules.count("accept") == 1
+    accepting = [line for line in rules.splitlines() if "accept" in line]
+    assert re.search(r'iifname "agent" .* tcp sport 1024', accepting[0])
+    assert ["tproxy to :1025" in line for line in accepting[1:]] == [True, True]
 
 
 def test_clones_map_one_memory_file_privately(vmms):
