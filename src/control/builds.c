@@ -97,6 +97,14 @@ int build_list(const Caller *caller, const Page *page, Records *records, Error *
     return store_list_builds(caller->control->store, caller->tenant.text, page, records, err);
 }
 
+Id build_of_release(const Caller *caller, const Id *release)
+{
+    AUTO_RECORD(build_record) BuildRecord record = {0};
+
+    store_find_build_of(caller->control->store, caller->tenant.text, release->text, &record, &(Error){0});
+    return record.id;
+}
+
 const Caller *build_caller(const Build *build)
 {
     return &build->caller;

@@ -38,6 +38,8 @@ int build_submit(const Caller *caller, BuildRecord *record, const BuildWork *wor
 
 int build_get(const Caller *caller, const char *id, BuildRecord *record, Error *err);
 int build_list(const Caller *caller, const Page *page, Records *records, Error *err);
+/* The newest that made the release. Empty if none is remembered. */
+Id build_of_release(const Caller *caller, const Id *release);
 /* Gives it a moment to end. One that has ended stays as it is. */
 int build_cancel(const Caller *caller, const char *id, BuildRecord *record, Error *err);
 

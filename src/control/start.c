@@ -3,6 +3,7 @@
 #include "base/digest.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "control/egress.h"
 #include "control/internal.h"
 #include "control/script.h"
 
@@ -70,7 +71,7 @@ bool start_is_wanted(const json_t *config)
 
 json_t *start_settle(const json_t *config, const Id *owner)
 {
-    static const char *const inherited[] = {"user", "workdir", "env", "network_policy"};
+    static const char *const inherited[] = {"user", "workdir", "env", CONFIG_NETWORK_POLICY};
     json_t *copy = json_deep_copy(config), *start = json_object_get(copy, "start");
 
     if (!start_is_wanted(copy))
@@ -207,6 +208,12 @@ static int run(Control *control, Machine *machine, const json_t *config, Build *
 
 int start_template(Control *control, Machine *machine, const json_t *config, Build *build, Error *err)
 {
+    const json_t *start = json_object_get(config, "start");
+    Id tenant = id_of(json_get_text(start, "tenant"));
+
+    if (egress_apply(control, machine, &tenant, build ? &build_record(build)->id : &(Id){0},
+                     json_object_get(start, CONFIG_NETWORK_POLICY), err) < 0)
+        return -1;
     return run(control, machine, config, build, err);
 }
 

@@ -1,6 +1,7 @@
 /* An upload is a file with no name, held open. So neither a crash nor a failure can leave one behind. */
 #include "control/uploads.h"
 
+#include "base/digest.h"
 #include "base/file.h"
 #include "base/text.h"
 #include "control/building.h"
@@ -10,6 +11,7 @@
 enum {
     TENANT_UPLOADS_MAX = 256, /* beyond which the one longest unused gives way */
     UPLOADS_MAX = 4096,
+    PERMIT_LIFE = 60 * 60 * 1000,
 };
 
 struct Upload {
@@ -175,4 +177,38 @@ void uploads_drop(Builds *builds, int64_t before)
         if (id_is_set(&upload->id) && upload->used_at < before)
             drop_locked(builds, upload);
     }
+}
+
+/* "<tenant>.<id>.<expiry>.<HMAC of those>" */
+static char *sign(const Control *control, const Id *tenant, const Id *id, uint64_t expiry)
+{
+    AUTO(free) char *claim = text_printf("%s.%s.%ju", tenant->text, id->text, (uintmax_t)expiry);
+    AUTO(free) char *message = text_printf("upload\n%s", claim);
+
+    return text_printf(
+        "%s.%s", claim,
+        digest_text(digest_keyed(bytes_of_text(control->token_secret.text), bytes_of_text(message))).text);
+}
+
+char *upload_permit(const Caller *caller, const Id *id)
+{
+    return sign(caller->control, &caller->tenant, id, (uint64_t)(clock_wall() + PERMIT_LIFE));
+}
+
+int upload_check_permit(Control *control, const char *permit, Caller *owner, Id *id, Error *err)
+{
+    AUTO(free) char *copy = text_printf("%s..", permit);
+    char *rest = copy;
+    Id tenant = id_of(strsep(&rest, "."));
+    uint64_t expiry = 0;
+
+    *id = id_of(strsep(&rest, "."));
+    text_to_number(strsep(&rest, "."), INT64_MAX, &expiry);
+
+    AUTO(free) char *genuine = sign(control, &tenant, id, expiry);
+
+    if (!secrets_equal(genuine, permit) || (int64_t)expiry < clock_wall())
+        return error_set(err, ERROR_UNAUTHORIZED, "the upload's address is not valid, or has expired");
+    *owner = (Caller){.control = control, .tenant = tenant};
+    return 0;
 }

@@ -18,5 +18,10 @@ int upload_borrow(const Caller *caller, const char *id, Error *err);
 /* The same, and the upload is gone when that is closed. */
 int upload_take(const Caller *caller, const char *id, Error *err);
 
+/* Lets whoever has the text store that one upload, for an hour, without a key. The caller frees it. */
+char *upload_permit(const Caller *caller, const Id *id);
+/* Gives whose upload it is, and which. */
+int upload_check_permit(Control *control, const char *permit, Caller *owner, Id *id, Error *err);
+
 /* A file for a build's own use that has no name, and so goes when it is closed. */
 int scratch_open(Error *err);
