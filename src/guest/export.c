@@ -13,7 +13,7 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "guest/boot.h"
-#include "guest/entries.h"
+#include "guest/run.h"
 
 enum {
     DEPTH_MAX = 256,
@@ -144,8 +144,8 @@ static int export_below(Sender *sender, Level *level, Error *err)
 
 int handle_export(Request *request, Error *err)
 {
-    AUTO_FD int root = entries_enter_root(err);
     AUTO_SENDER Sender sender = {.request = request};
+    AUTO_FD int root = run_export(&sender, err) < 0 ? -1 : entries_enter_root(err);
 
     if (root < 0 || export_below(&sender, &(Level){.name = "", .is_sent = true}, err) < 0)
         return -1;

@@ -144,6 +144,7 @@ RUN <<EOF
 rm -r /old/gone /old/emptied
 mkdir /old/emptied && touch /old/emptied/new
 mv /old/moved /old/here && rm /old/here/a
+mkdir -m 750 /run/server && chown app /run/server && touch /run/server/pid
 sleep 600 &
 EOF
 RUN <<EOF
@@ -191,6 +192,7 @@ def test_files_come_out_of_a_build_as_they_would_from_docker(builder, api):
     assert sandbox.sh("cd /old; find . | sort").split() == [
         *(".", "./dangling", "./emptied", "./emptied/new", "./here", "./here/sub", "./here/sub/b", "./kept", "./large")
     ]
+    assert listing("/run/server") == [". drwxr-x--- 70:0"]
     assert sandbox.read("/old/large") == bytes(range(256)) * 2500
     assert listing("/new") == [". drwxr-xr-x 70:50", "./texts drwxr-xr-x 70:50"] + [
         f"./texts/{name} -rw-r----- 70:50" for name in ("[x].js", "a.txt", "b.txt", "link")
@@ -214,7 +216,7 @@ def test_files_come_out_of_a_build_as_they_would_from_docker(builder, api):
     [variant] = api.call("GET", "/v1/templates/files")["variants"]
     image = builder.data_dir / "state/images" / variant["image_hash"].removeprefix("sha256:")
     assert names_in(image, "/etc") == {"passwd", "group"}
-    assert not names_in(image, "/") & {"proc", "sys", "dev", "run", "var", "lib"}
+    assert not names_in(image, "/") & {"proc", "sys", "dev", "var", "lib"}
     assert "user.k (2) = 00 76" in debugfs(image, "ea_list /added/p/file")
 
     again = build(api, "files:again", FILES, tar(context)).succeeded()
