@@ -4,8 +4,8 @@
 
 #include "base/text.h"
 #include "cli/commands.h"
-#include "keeper/unpacking.h"
 #include "keeper/starter.h"
+#include "keeper/unpacking.h"
 
 static const Command *const COMMANDS[] = {
     &SETUP_COMMAND,
@@ -43,6 +43,7 @@ static const Command *const COMMANDS[] = {
     &SECRET_LS_COMMAND,
     &SECRET_RM_COMMAND,
     &TEMPLATE_IMPORT_COMMAND,
+    &TEMPLATE_BUILD_COMMAND,
     &TEMPLATE_LS_COMMAND,
     &TEMPLATE_INSPECT_COMMAND,
     &TEMPLATE_TAG_COMMAND,

@@ -1,8 +1,10 @@
 cli_sources = files(
   'choice.c',
   'client/arguments.c',
+  'client/build.c',
   'client/builds.c',
   'client/client.c',
+  'client/context.c',
   'client/copy.c',
   'client/creation.c',
   'client/discovery.c',

@@ -1,7 +1,7 @@
 #include "control/imports.h"
 
 #include "base/text.h"
-#include "control/source.h"
+#include "control/builder.h"
 #include "control/uploads.h"
 #include "image/reference.h"
 
@@ -49,24 +49,6 @@ static Work *work_new(const Import *import, int archive)
     return work;
 }
 
-static int finish(Build *build, const Publication *publication, const Image *image, Error *err)
-{
-    const Caller *caller = build_caller(build);
-    Id owner = publication->is_system ? id_of(SYSTEM_TENANT) : caller->tenant;
-    AUTO_RECORD(template_record) TemplateRecord record = {0};
-    AUTO(snapshot_unref) Snapshot *snapshot = NULL;
-    AUTO_SOURCE Source source = {0};
-
-    build_log(build, BUILD_INFO, "booting");
-    if (source_of_image(caller->control, &owner, &image->root.id, image->config, (MachineSize){0}, &source, err) < 0 ||
-        build_reserve(build, source.shape.size.memory_mib, err) < 0 ||
-        !(snapshot = source_boot(caller->control, &source, build, err)) || build_check(build, err) < 0 ||
-        template_publish(caller, publication, &image->root, image->config, &record, err) < 0)
-        return -1;
-    build_set_release(build, &record.digest);
-    return 0;
-}
-
 static int run(Build *build, void *context, Error *err)
 {
     Work *work = context;
@@ -80,7 +62,7 @@ static int run(Build *build, void *context, Error *err)
         return -1;
     fd_close(&work->archive);
     json_object_update_recursive(image.config, work->config);
-    return finish(build, &import->publication, &image, err);
+    return build_finish(build, &import->publication, &image.root, image.config, err);
 }
 
 static int check(const Caller *caller, const Import *import, Error *err)

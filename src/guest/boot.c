@@ -10,6 +10,7 @@
 
 #include "base/file.h"
 #include "base/text.h"
+#include "guest/run.h"
 #include "wire/hardware.h"
 
 #define EXT4_IOC_RESIZE_FS _IOW('f', 16, uint64_t)
@@ -211,5 +212,6 @@ int boot_root(Error *err)
     }
     if (mkdir("/run/lock", 0) < 0 || chmod("/run/lock", 01777) < 0)
         return error_system(err, "make /run/lock");
+    run_seed();
     return 0;
 }

@@ -7,6 +7,8 @@
 #include "base/thread.h"
 #include "guest/commands.h"
 #include "guest/diff.h"
+#include "guest/entries.h"
+#include "guest/export.h"
 #include "guest/files.h"
 #include "guest/greeting.h"
 #include "guest/ports.h"
@@ -15,6 +17,7 @@
 #include "guest/tracking.h"
 #include "guest/transfer.h"
 #include "guest/trust.h"
+#include "guest/unpack.h"
 #include "guest/watch.h"
 
 enum {
@@ -54,6 +57,10 @@ static Handler *const HANDLERS[] = {
     [REQUEST_WATCH_CLOSE] = handle_watch_close,
     [REQUEST_SAMPLES] = handle_samples,
     [REQUEST_PROCESS_FIND] = handle_process_find,
+    [REQUEST_MARK] = handle_mark,
+    [REQUEST_EXPORT] = handle_export,
+    [REQUEST_PACK] = handle_pack,
+    [REQUEST_UNPACK] = handle_unpack,
 };
 
 static struct {

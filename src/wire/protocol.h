@@ -66,6 +66,15 @@ typedef enum {
 
     REQUEST_SAMPLES = 103,      /* TIME -> ITEM{TIME CPU_SHARE MEMORY_* DISK_*}* OK: those since then */
     REQUEST_PROCESS_FIND = 104, /* PID or TAG -> OK{a process, OFFSET of the output that nobody was sent} */
+
+    /*
+     * Builds. A file is ITEM{PATH MODE UID GID TIME SIZE DEVICE ATTRIBUTE*} and DATA* of that size. TARGET is where a
+     * symbolic link leads, or for a regular file the PATH of an earlier one that it is a hard link to.
+     */
+    REQUEST_MARK = 88,   /* -> OK: the changes so far are not the build's */
+    REQUEST_EXPORT = 89, /* -> (a file | ITEM{PATH CHANGE} of a removal)* END: the changes since */
+    REQUEST_PACK = 90,   /* PATH*, which may be patterns -> a file* END: each ALONE, then a directory's contents */
+    REQUEST_UNPACK = 91, /* PATH USER MODE -> OK, then the host's files and END -> OK */
 } FrameType;
 
 /* Times are milliseconds since the epoch, but nanoseconds in the greeting. A flag is a number that is not 0. */
@@ -134,6 +143,11 @@ typedef enum {
     FIELD_OBSERVED_SINCE = 97,
     FIELD_RETAINED_SINCE = 98,
     FIELD_OVERFLOWED = 99,
+
+    FIELD_DEVICE = 120,
+    FIELD_ATTRIBUTE = 121, /* attribute.h */
+    FIELD_ALONE = 122,     /* the file was named itself; a directory's PATH is then "." */
+    FIELD_OPAQUE = 123,    /* the directory takes the place of the image's */
 
     FIELD_PORT = 112,
     FIELD_NO_LOOPBACK = 113,

@@ -260,6 +260,14 @@ def try_templates(call):
     assert call("importTemplate", {"template": "described", "upload_id": upload, **fields})["kind"] == "import"
 
 
+def try_builds(call):
+    request = {"template": "built", "dockerfile": "FROM base\nEXPOSE 80\nCOPY a b", "build_args": {"A": "b"}}
+    call.ids["build_id"] = call("createBuild", request)["id"]
+    *entries, ended = call("getBuildLog", headers=EVENTS)
+    assert entries[1:] == call("getBuildLog", after=1, wait=1)["data"]
+    assert ended["error"] and ended == call("getBuild") == call("cancelBuild") == call("listBuilds")["data"][0]
+
+
 def try_errors(call):
     call("getInfo", headers={"Authorization": None}, status=401)
     call("streamSession", status=401)
@@ -286,5 +294,6 @@ def test_every_operation_takes_and_gives_what_the_document_says(api):
     try_states(call)
     try_pools_and_tenants(call)
     try_templates(call)
+    try_builds(call)
     call.finish(call("deleteSandbox"))
     assert not call.untried

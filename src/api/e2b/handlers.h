@@ -19,7 +19,7 @@ E2bHandler e2b_kill_sandbox, e2b_connect_sandbox, e2b_pause_sandbox, e2b_set_tim
     e2b_set_retention, e2b_fork_sandbox;
 
 /* snapshots.c */
-E2bHandler e2b_create_snapshot, e2b_list_snapshots, e2b_delete_snapshot_route;
+E2bHandler e2b_create_snapshot, e2b_list_snapshots;
 /* Gives 1, or 0 if the reference means no snapshot. */
 int e2b_delete_snapshot(E2bRequest *request, const char *reference, Error *err);
 
@@ -28,7 +28,19 @@ int e2b_delete_snapshot(E2bRequest *request, const char *reference, Error *err);
 E2bHandler e2b_update_network;
 E2bHandler e2b_create_secret, e2b_update_secret, e2b_get_secret, e2b_delete_secret, e2b_list_secrets;
 
-/* Templates. */
+/* builds.c */
+E2bHandler e2b_reserve_build, e2b_get_upload_link, e2b_take_build_files, e2b_start_build, e2b_get_build_status;
+/* A UUID, of the first 32 of the hexadecimal digits. */
+json_t *e2b_build_id(const char *digits);
+
+/* templates.c */
+E2bHandler e2b_list_templates, e2b_get_template, e2b_get_alias, e2b_update_template, e2b_delete_template, e2b_list_tags,
+    e2b_assign_tags, e2b_remove_tags;
+/* The native NAME:TAG for the name in a reference and one of a client's tags. The caller frees it. */
+char *e2b_tagged(const char *reference, const char *tag);
+int e2b_check_tags(const Caller *caller, const char *reference, const json_t *tags, Error *err);
+/* The fields that name a template. */
+json_t *e2b_template_names(const Caller *caller, const char *native);
 
 /* monitoring.c */
 E2bHandler e2b_get_health, e2b_get_metrics, e2b_get_logs;

@@ -36,7 +36,19 @@ const E2bRoute E2B_ROUTES[] = {
     {"DELETE", "/secrets/{secret}", .handler = e2b_delete_secret},
 
     /* Templates. */
-    {"DELETE", "/templates/{template...}", .handler = e2b_delete_snapshot_route},
+    {"POST", "/v3/templates", .handler = e2b_reserve_build},
+    {"GET", "/templates/{template}/files/{hash}", .handler = e2b_get_upload_link},
+    {"PUT", "/templates/uploads", e2b_take_build_files, E2B_OWN_CHECK, .body = E2B_RAW},
+    {"POST", "/v2/templates/{template}/builds/{build}", .handler = e2b_start_build},
+    {"GET", "/templates/{template}/builds/{build}/status", .handler = e2b_get_build_status},
+    {"GET", "/templates", .handler = e2b_list_templates},
+    {"GET", "/templates/aliases/{template...}", .handler = e2b_get_alias},
+    {"POST", "/templates/tags", .handler = e2b_assign_tags},
+    {"DELETE", "/templates/tags", .handler = e2b_remove_tags},
+    {"GET", "/templates/{template...}/tags", .handler = e2b_list_tags},
+    {"GET", "/v2/templates/{template...}", .handler = e2b_get_template},
+    {"PATCH", "/v2/templates/{template...}", .handler = e2b_update_template},
+    {"DELETE", "/templates/{template...}", .handler = e2b_delete_template},
 
     /* What Berth lacks. */
     {NULL, "/volumes", .feature = VOLUMES},

@@ -102,13 +102,3 @@ int e2b_delete_snapshot(E2bRequest *request, const char *reference, Error *err)
             return -1;
     }
 }
-
-int e2b_delete_snapshot_route(E2bRequest *request, Error *err)
-{
-    const char *reference = e2b_parameter(request, "template");
-    int deleted = e2b_delete_snapshot(request, reference, err);
-
-    if (deleted == 0)
-        return error_set(err, ERROR_NOT_FOUND, "snapshot \"%.300s\" not found", reference);
-    return deleted < 0 ? -1 : e2b_reply_empty(request, err);
-}

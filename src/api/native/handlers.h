@@ -25,8 +25,8 @@ Handler create_snapshot, list_snapshots, get_snapshot, delete_snapshot, diff_san
 Handler set_pool, get_pool, list_pools, delete_pool;
 Handler set_tenant, get_tenant, list_tenants, erase_tenant;
 
-/* builds.c */
-Handler list_builds, get_build, get_build_log, cancel_build, create_upload;
+/* builds.c and dockerfiles.c */
+Handler create_build, list_builds, get_build, get_build_log, cancel_build, create_upload;
 int reply_build(Request *request, int status, const BuildRecord *record, Error *err);
 /* secrets.c and egress.c */
 Handler create_secret, rotate_secret, get_secret, list_secrets, delete_secret;

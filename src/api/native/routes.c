@@ -87,6 +87,7 @@ const Route ROUTES[] = {
     {"DELETE", "/v1/snapshots/{snapshot_id}", .handler = delete_snapshot},
 
     {"POST", "/v1/uploads", create_upload, .body = BODY_STREAM},
+    {"POST", "/v1/builds", .handler = create_build},
     {"GET", "/v1/builds", .handler = list_builds},
     {"GET", "/v1/builds/{build_id}", .handler = get_build},
     {"GET", "/v1/builds/{build_id}/log", .handler = get_build_log},
