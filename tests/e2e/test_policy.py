@@ -114,11 +114,13 @@ def test_rotations_that_race_with_creates_leave_none_behind(online_api, token_se
 
 def test_a_change_does_not_wait_for_an_operation_which_then_does_not_undo_it(online_api):
     sandbox = online_api.create(network_policy=allowing(ONE))
-    sandbox.sh("mkdir upload")
+    sandbox.write("upload", b"")
+
+    # A pause waits for a request that is under way, such as this one.
     upload = online_api.connect()
     headers = {"Authorization": f"Bearer {online_api.key}", "Content-Length": "2"}
-    upload.request("PUT", sandbox.file_url("upload/file"), b"1", headers)
-    wait_until(lambda: sandbox.files("list", path="upload")["entries"])
+    upload.request("PUT", sandbox.file_url("upload", append="true"), b"1", headers)
+    wait_until(lambda: sandbox.read("upload") == b"1")
 
     with concurrent.futures.ThreadPoolExecutor() as pool:
         pausing = pool.submit(sandbox.act, "pause")

@@ -217,10 +217,9 @@ static json_t *read_stats(const Request *request, Error *err)
     json_set(json, "net_gateway_reachable", json_boolean(stats.gateway.is_ready));
     json_set(json, "tcp_total_connections", json_integer((json_int_t)stats.gateway.connections));
     json_set(json, "tcp_denied_connections", json_integer((json_int_t)stats.gateway.denied));
-    json_set(json, "bytes_forwarded", json_integer((json_int_t)forwarded));
-    /* The gateway does not report these. */
-    json_set(json, "tcp_active_connections", json_null());
-    json_set(json, "udp_active_mappings", json_null());
+    json_set(json, "bytes_forwarded", json_integer((json_int_t)(forwarded & INT64_MAX)));
+    json_set(json, "tcp_active_connections", json_integer((json_int_t)stats.gateway.open_connections));
+    json_set(json, "udp_active_mappings", json_integer((json_int_t)stats.gateway.open_udp_flows));
     return json;
 }
 

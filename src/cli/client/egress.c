@@ -55,6 +55,7 @@ static const char *describe(const json_t *entry, Buffer *out)
 
     append_field(out, entry, "phase", "", " ");
     append_field(out, entry, "method", "", " ");
+    append_field(out, entry, "record_type", "", " ");
     if (!text_equal(json_get_text(entry, "type"), "lookup"))
         append_field(out, entry, "protocol", "", "://");
     append_field(out, entry, json_get_text(entry, "host") ? "host" : "address", "", "");
