@@ -77,6 +77,5 @@ int main(int argc, char **argv)
     signal(SIGPIPE, SIG_IGN);
     if (text_equal(argv[0], UNPACKER_NAME))
         unpacking_main();
-    return command_main(COMMANDS, argc, argv);
     return text_equal(argv[0], STARTER_NAME) ? starter_main(argc, argv) : command_main(COMMANDS, argc, argv);
 }
