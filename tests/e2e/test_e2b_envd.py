@@ -3,6 +3,7 @@
 import asyncio
 import gzip
 import io
+import itertools
 import json
 import os
 import struct
@@ -21,6 +22,7 @@ from e2b import (
     InvalidArgumentException,
     NotFoundException,
     PtySize,
+    RateLimitException,
     Sandbox,
     SandboxException,
     TimeoutException,
@@ -32,7 +34,7 @@ from support.server import wait_until
 
 @pytest.fixture(scope="module")
 def box(server):
-    with pointed_at(server), Sandbox.create(timeout=3600, memory_mb=256, envs={"SHARED": "outer"}) as sandbox:
+    with pointed_at(server), Sandbox.create(timeout=3600, envs={"SHARED": "outer"}) as sandbox:
         yield sandbox
 
 
@@ -70,11 +72,9 @@ def frame(message):
     return struct.pack(">BI", 0, len(text)) + text
 
 
-def messages(body):
-    while body:
-        (size,) = struct.unpack_from(">I", body, 1)
-        yield json.loads(body[5 : 5 + size])
-        body = body[5 + size :]
+def messages(response):
+    while header := response.read(5):
+        yield json.loads(response.read(int.from_bytes(header[1:])))
 
 
 def test_a_command_gets_its_settings_and_tells_how_it_ended(box):
@@ -89,7 +89,7 @@ def test_a_command_gets_its_settings_and_tells_how_it_ended(box):
     with pytest.raises(InvalidArgumentException, match="not a directory"):
         box.commands.run("true", cwd="/nowhere")
     with pytest.raises(TimeoutException):
-        box.commands.run("sleep 50", timeout=0.5)
+        box.commands.run("sleep 5000", timeout=2)
     wait_until(lambda: not box.commands.list(), timeout=30)
 
 
@@ -164,26 +164,29 @@ def test_output_made_while_nobody_was_attached_arrives(box, folder):
 
 
 def test_an_unread_stream_blocks_nothing_else(box):
-    flood = box.commands.run("exec yes", background=True)
+    flood = box.commands.run("exec yes", background=True, timeout=0)
     written = f"grep wchar /proc/{flood.pid}/io"
     wait_until(lambda: int(box.commands.run(written).stdout.split()[1]) > 8 << 20)
     assert box.commands.run("echo free").stdout == "free\n" and flood.kill()
     flood.disconnect()
 
 
-def test_a_tag_names_a_process_and_silence_is_pinged(envd):
-    stream = {"Content_Type": "application/connect+json", "Keepalive_Ping_Interval": "1"}
-    start = {"process": {"cmd": "sh", "args": ["-c", "sleep 1.5; printf ok"]}, "tag": "job"}
-    *events, last = messages(envd("POST", "/process.Process/Start", frame(start), **stream).body)
-    kinds = [next(iter(event["event"])) for event in events]
-    assert list(dict.fromkeys(kinds)) == ["start", "keepalive", "data", "end"] and last == {}
-    rejoined = list(
-        messages(envd("POST", "/process.Process/Connect", frame({"process": {"tag": "job"}}), **stream).body)
-    )
-    assert rejoined == [events[0], events[-1], {}]
+def test_a_tag_names_a_process_and_silence_is_pinged(server, box, envd):
+    stream, job = {"Content_Type": "application/connect+json"}, {"process": {"tag": "job"}}
+    start = {"process": {"cmd": "sleep", "args": ["1000"]}, "tag": "job"}
+    headers = {"Content-Type": stream["Content_Type"], "Keepalive-Ping-Interval": "1"}
+    headers |= {"Authorization": None, "X-Access-Token": box._envd_access_token}
+    with server.api.open("POST", "/process.Process/Start", frame(start), headers) as response:
+        started, ping = itertools.islice(messages(response), 2)
+        assert ping == {"event": {"keepalive": {}}} and [process.tag for process in box.commands.list()] == ["job"]
+        assert envd("POST", "/process.Process/SendSignal", {**job, "signal": "SIGNAL_SIGTERM"}).json() == {}
+        *_, end, last = messages(response)
+    assert (end["event"]["end"]["status"], last) == ("signal: terminated", {})
+    rejoined = envd("POST", "/process.Process/Connect", frame(job), **stream)
+    assert list(messages(io.BytesIO(rejoined.body))) == [started, end, {}]
 
     for body in (b"", b"{}", frame(start)[:-1], frame(start) * 2, frame([]), frame({"process": {"cmd": 1}})):
-        (refusal,) = messages(envd("POST", "/process.Process/Start", body, **stream).body)
+        (refusal,) = messages(io.BytesIO(envd("POST", "/process.Process/Start", body, **stream).body))
         assert refusal["error"]["code"] == "invalid_argument"
     binary = envd("POST", "/process.Process/List", b"", Content_Type="application/proto")
     assert (binary.status, binary.json()["code"]) == (501, "unimplemented")
@@ -273,6 +276,17 @@ def test_a_polled_watch_has_every_change_at_once(box, folder):
         *(("inner/a", "rename"), ("b", "create"), ("b", "remove"))
     ]
     assert watch.get_new_events() == []
+    watch.stop()
+
+
+def test_a_watch_that_falls_behind_says_so(box, folder):
+    names = [f"{folder}/{letter * 250}" for letter in "ab"]
+    box.files.write_files([{"path": name, "data": ""} for name in names])
+    watch = box.files.watch_dir(folder, include_entry=True)
+    box.commands.run(f'python3 -c "import os; [os.utime(name) for name in {names} * 2000]"', timeout=0)
+    assert 2000 < len(watch.get_new_events()) < 4000
+    with pytest.raises(RateLimitException, match="changed faster"):
+        watch.get_new_events()
     watch.stop()
 
 

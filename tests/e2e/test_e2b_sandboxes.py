@@ -1,6 +1,8 @@
 """The control plane, through the newest Python client of E2B."""
 
 import datetime
+import re
+import subprocess
 import time
 
 import pytest
@@ -17,7 +19,7 @@ from e2b import (
 
 from support import api as native
 from support.e2b import pointed_at
-from support.server import wait_until
+from support.server import clean_environment, wait_until
 
 BOOT_ID = "/proc/sys/kernel/random/boot_id"
 
@@ -45,11 +47,11 @@ def wait_for_pause(sandbox):
 
 def test_sandboxes_are_described_listed_and_killed():
     odd = {"a b": "c&d=é%20+"}
-    first = Sandbox.create(metadata={"test": "list", **odd}, envs={"GREETING": "hello"}, timeout=100)
+    first = Sandbox.create(metadata={"test": "list", **odd}, envs={"GREETING": "hello"}, timeout=1000)
     second = Sandbox.create(metadata={"test": "list"})
     info = first.get_info()
     assert (info.template_id, info.state, info.metadata["a b"]) == ("base", SandboxState.RUNNING, odd["a b"])
-    assert info.lifecycle["on_timeout"] == "kill" and 80 < seconds_left(first) <= 100 < seconds_left(second) <= 300
+    assert info.lifecycle["on_timeout"] == "kill" and 100 < seconds_left(second) <= 300 < seconds_left(first) <= 1000
     assert first.commands.run("echo $GREETING $E2B_SANDBOX_ID $E2B_TEMPLATE_ID $E2B_SANDBOX").stdout.split() == [
         *("hello", first.sandbox_id, "base", "true")
     ]
@@ -66,7 +68,7 @@ def test_sandboxes_are_described_listed_and_killed():
     with pytest.raises(SandboxNotRunningException):
         second.files.read("/etc/hostname")
 
-    sleeper = first.commands.run("sleep 60", background=True)
+    sleeper = first.commands.run("sleep 600", background=True, timeout=0)
     assert first.kill() and second.kill() and not first.kill() and not first.is_running()
     with pytest.raises(SandboxNotRunningException, match="sandbox was killed or reached its end of life"):
         sleeper.wait()
@@ -88,7 +90,7 @@ def test_a_timeout_ends_a_busy_sandbox_and_a_connect_only_lengthens_it():
 
 
 def test_files_survive_ten_quick_pauses_also_by_timeout():
-    sandbox = Sandbox.create(lifecycle={"on_timeout": "pause"}, memory_mb=256)
+    sandbox = Sandbox.create(lifecycle={"on_timeout": "pause"})
     boot = sandbox.files.read(BOOT_ID)
     for turn in range(10):
         sandbox.files.write(f"rounds/{turn}", str(turn))
@@ -116,17 +118,52 @@ def test_traffic_resumes_a_sandbox_that_may_and_retention_deletes_one(api):
     wait_until(lambda: api.request("GET", path).status == 404, timeout=30)
 
 
-def test_a_pause_without_memory_keeps_the_disk_and_boots():
+def test_a_pause_or_a_snapshot_without_memory_keeps_the_disk_and_boots():
     sandbox = Sandbox.create()
     boot = sandbox.files.read(BOOT_ID)
     sandbox.files.write("kept", "on disk")
+    snapshot = sandbox.create_snapshot(mode="filesystem")
     assert sandbox.pause(mode="filesystem") and not sandbox.is_running()
-    sandbox.connect()
-    assert sandbox.files.read("kept") == "on disk" and sandbox.files.read(BOOT_ID) != boot
+    sandbox.connect(on_resume={"action": "reboot", "memory_mb": 256})
+    for booted in (sandbox, Sandbox.create(snapshot.snapshot_id)):
+        assert booted.files.read("kept") == "on disk" and booted.files.read(BOOT_ID) != boot
+    assert sandbox.get_info().memory_mb == 256 and Sandbox.delete_snapshot(snapshot.snapshot_id)
+
+
+def test_a_token_a_watch_and_a_timeout_outlast_the_server(start_server):
+    server = start_server()
+    with pointed_at(server):
+        sandbox = Sandbox.create(timeout=1000)
+    watch, end = sandbox.files.watch_dir("/tmp"), sandbox.get_info().end_at
+    sandbox.files.make_dir("/tmp/before")
+    server.stop()
+    server.start()
+    assert [event.name for event in watch.get_new_events()] == ["before"] and sandbox.get_info().end_at == end
+
+
+def test_another_tenant_finds_nothing(server, api):
+    command = [server.program, "key", "create", "--tenant", "e2b-strangers", "--data-dir", server.data_dir]
+    made = subprocess.run(command, env=clean_environment(), check=True, capture_output=True, text=True)
+    key = re.search(r"e2b_[0-9a-f]+", made.stdout)[0]
+    sandbox = Sandbox.create()
+    snapshot = sandbox.create_snapshot(name="ours")
+    stranger, path = native.Api(api.url, key), f"/sandboxes/{sandbox.sandbox_id}"
+    attempts = [
+        *(("GET", path + rest, None) for rest in ("", "/metrics", "/logs")),
+        *(("POST", f"{path}/{verb}", {}) for verb in ("connect", "pause", "fork", "snapshots", "refreshes")),
+        *(("PUT", f"{path}/{verb}", {}) for verb in ("network", "paused-retention")),
+        ("POST", f"{path}/timeout", {"timeout": 0}),
+        ("POST", "/sandboxes", {"templateID": snapshot.snapshot_id}),
+        ("DELETE", f"/templates/{snapshot.snapshot_id}", None),
+        ("DELETE", path, None),
+    ]
+    assert {stranger.request(*attempt).status for attempt in attempts} == {404}
+    assert stranger.call("GET", "/v2/sandboxes") == stranger.call("GET", "/snapshots") == []
+    assert sandbox.is_running() and Sandbox.delete_snapshot(snapshot.snapshot_id)
 
 
 def test_snapshots_and_forks_start_new_sandboxes_with_their_own_tokens(api):
-    source = Sandbox.create(timeout=200)
+    source = Sandbox.create(timeout=2000)
     source.files.write("state", "first")
     plain, older = source.create_snapshot(), source.create_snapshot(name="Work")
     source.files.write("state", "second")
@@ -142,14 +179,14 @@ def test_snapshots_and_forks_start_new_sandboxes_with_their_own_tokens(api):
     assert Sandbox.delete_snapshot(named.snapshot_id) and Sandbox.delete_snapshot(plain.snapshot_id)
     assert not Sandbox.delete_snapshot(named.snapshot_id) and not source.list_snapshots().next_items()
 
-    sleeper = source.commands.run("sleep 100", background=True)
-    forks = source.fork(count=2, timeout=50)
+    sleeper = source.commands.run("sleep 1000", background=True, timeout=0)
+    forks = source.fork(count=2, timeout=900)
     assert len({each._envd_access_token for each in (source, *forks)}) == 3
     for fork in forks:
-        assert [process.pid for process in fork.commands.list()] == [sleeper.pid] and 20 < seconds_left(fork) <= 50
+        assert [process.pid for process in fork.commands.list()] == [sleeper.pid] and 600 < seconds_left(fork) <= 900
         assert fork.commands.run("echo $E2B_SANDBOX_ID").stdout.strip() == fork.sandbox_id
     crossed = {"E2b-Sandbox-Id": source.sandbox_id, "X-Access-Token": forks[0]._envd_access_token}
-    assert api.request("GET", "/files?path=state", headers=crossed).status == 401 and seconds_left(source) > 100
+    assert api.request("GET", "/files?path=state", headers=crossed).status == 401 and seconds_left(source) > 1000
 
 
 def test_a_sandbox_of_either_api_is_usable_from_the_other(api):

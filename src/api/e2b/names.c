@@ -28,13 +28,16 @@ char *e2b_resolve_source(const Caller *caller, const char *reference, Error *err
     AUTO(free) char *native = e2b_native_reference(reference);
     AUTO_RECORD(template_record) TemplateRecord template = {0};
     AUTO_RECORD(snapshot_record) SnapshotRecord snapshot = {0};
-    Error no_snapshot;
+    Error also_missing;
 
     if (id_is_valid(native, SNAPSHOT_PREFIX))
         return snapshot_get(caller, native, &snapshot, err) < 0 ? NULL : TAKE(native);
     if (template_resolve(caller, native, &template, err) == 0)
         return TAKE(native);
-    if (snapshot_find_named(caller, native, &snapshot, &no_snapshot) > 0)
+    /* The native API's names can have capitals. */
+    if (template_resolve(caller, reference, &template, &also_missing) == 0)
+        return text_duplicate(reference);
+    if (snapshot_find_named(caller, native, &snapshot, &also_missing) > 0)
         return text_duplicate(snapshot.id.text);
     if (text_equal(native, "mcp-gateway"))
         e2b_unsupported("the MCP gateway", err);

@@ -58,11 +58,22 @@ int e2b_read_page(const E2bRequest *request, Page *page, Error *err)
     return 0;
 }
 
-void e2b_add_next_token(E2bRequest *request, int64_t created_at, const Id *id)
+int e2b_reply_page(E2bRequest *request, const Page *page, const Records *records, E2bListed *describe, Error *err)
 {
-    AUTO(free) char *cursor = page_cursor(created_at, id);
+    json_t *list = json_array();
+    Page last = {0};
 
-    http_add_header(request->exchange, "X-Next-Token", "%s", cursor);
+    for (size_t i = 0; i < MIN(records->count, page->limit - 1); i++) {
+        const void *record = (const char *)records->items + i * records->table->record_size;
+
+        json_array_append_new(list, describe(&request->caller, record, &last));
+    }
+    if (records->count == page->limit) {
+        AUTO(free) char *cursor = page_cursor(last.created_at, &last.id);
+
+        http_add_header(request->exchange, "X-Next-Token", "%s", cursor);
+    }
+    return e2b_reply(request, 200, list, err);
 }
 
 int e2b_finish(const E2bRequest *request, OperationRecord *operation, Error *err)

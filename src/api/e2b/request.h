@@ -85,8 +85,9 @@ int e2b_reply_empty(E2bRequest *request, Error *err);
 
 /* Reads "limit" and "nextToken". The limit is raised by the one record that shows whether there are more. */
 int e2b_read_page(const E2bRequest *request, Page *page, Error *err);
-/* Says where the next page starts: after this record. */
-void e2b_add_next_token(E2bRequest *request, int64_t created_at, const Id *id);
+/* Gives a record's JSON, and sets the time and the id that place it in its list. */
+typedef json_t *E2bListed(const Caller *caller, const void *record, Page *place);
+int e2b_reply_page(E2bRequest *request, const Page *page, const Records *records, E2bListed *describe, Error *err);
 
 /* Waits for the operation's end, and fails if it did. */
 int e2b_finish(const E2bRequest *request, OperationRecord *operation, Error *err);

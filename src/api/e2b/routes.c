@@ -54,6 +54,7 @@ const E2bRoute E2B_ROUTES[] = {
     {NULL, "/volumes", .feature = VOLUMES},
     {NULL, "/volumes/{rest...}", .feature = VOLUMES},
     {NULL, "/volumecontent/{rest...}", .feature = VOLUMES},
+    {NULL, "/v2" SANDBOX "/logs", .feature = "searching logs: use GET /sandboxes/{id}/logs"},
     {NULL, "/teams", .feature = "teams and logging in: set E2B_API_KEY (berth env)"},
 
     /* The data plane. */

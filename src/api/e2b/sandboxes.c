@@ -1,4 +1,6 @@
 /* Making sandboxes, and describing them. */
+#include <strings.h>
+
 #include "api/e2b/handlers.h"
 #include "api/e2b/names.h"
 #include "api/e2b/network.h"
@@ -241,10 +243,13 @@ static bool is_selected(const void *context, const SandboxRecord *record)
 {
     const Selection *selection = context;
     const char *state = state_of(record);
-    const char *rest = selection->template ? text_after(record->template, selection->template) : "";
+    size_t size = selection->template ? strlen(selection->template) : 0;
 
+    if (size &&
+        (strncasecmp(record->template, selection->template, size) != 0 || !strchr(":@", record->template[size])))
+        return false;
     return state && (selection->states.count == 0 || strings_contain(&selection->states, state)) &&
-           record->created_at >= selection->started_after && rest && strchr(":@", *rest);
+           record->created_at >= selection->started_after;
 }
 
 static int read_states(const E2bRequest *request, Strings *states, Error *err)
@@ -293,10 +298,18 @@ static int read_selection(const E2bRequest *request, Selection *selection, Sandb
     return read_states(request, &selection->states, err);
 }
 
+static json_t *list_item(const Caller *caller, const void *item, Page *place)
+{
+    const SandboxRecord *record = item;
+
+    *place = (Page){.created_at = record->created_at, .id = record->id};
+    return listed_json(caller, record);
+}
+
 /* The first generation of this route has no pages, and no paused sandboxes. */
 int e2b_list_sandboxes(E2bRequest *request, Error *err)
 {
-    AUTO(json_decref) json_t *metadata = json_object(), *list = json_array();
+    AUTO(json_decref) json_t *metadata = json_object();
     __attribute__((cleanup(selection_free))) Selection selection = {0};
     SandboxFilter filter = {.metadata = metadata, .accepts = is_selected, .context = &selection};
     AUTO_RECORDS Records records = {0};
@@ -309,12 +322,5 @@ int e2b_list_sandboxes(E2bRequest *request, Error *err)
     if (read_metadata_filter(e2b_query(request, "metadata"), metadata, err) < 0 ||
         sandbox_list(&request->caller, &filter, &page, &records, err) < 0)
         return -1;
-
-    const SandboxRecord *found = records.items;
-
-    for (size_t i = 0; i < MIN(records.count, page.limit - 1); i++)
-        json_array_append_new(list, listed_json(&request->caller, &found[i]));
-    if (records.count == page.limit)
-        e2b_add_next_token(request, found[page.limit - 2].created_at, &found[page.limit - 2].id);
-    return e2b_reply(request, 200, TAKE(list), err);
+    return e2b_reply_page(request, &page, &records, list_item, err);
 }

@@ -85,6 +85,15 @@ int e2b_delete_secret(E2bRequest *request, Error *err)
     return secret_delete(&request->caller, reference, err) < 0 ? -1 : e2b_reply_empty(request, err);
 }
 
+static json_t *list_item(const Caller *caller, const void *item, Page *place)
+{
+    const SecretRecord *record = item;
+
+    (void)caller;
+    *place = (Page){.created_at = record->created_at, .id = record->id};
+    return secret_json(record);
+}
+
 int e2b_list_secrets(E2bRequest *request, Error *err)
 {
     AUTO_RECORDS Records records = {0};
@@ -92,13 +101,5 @@ int e2b_list_secrets(E2bRequest *request, Error *err)
 
     if (e2b_read_page(request, &page, err) < 0 || secret_list(&request->caller, &page, &records, err) < 0)
         return -1;
-
-    const SecretRecord *found = records.items;
-    json_t *list = json_array();
-
-    for (size_t i = 0; i < MIN(records.count, page.limit - 1); i++)
-        json_array_append_new(list, secret_json(&found[i]));
-    if (records.count == page.limit)
-        e2b_add_next_token(request, found[page.limit - 2].created_at, &found[page.limit - 2].id);
-    return e2b_reply(request, 200, list, err);
+    return e2b_reply_page(request, &page, &records, list_item, err);
 }

@@ -67,6 +67,14 @@ static int find_snapshots(const E2bRequest *request, const Page *page, Records *
     return snapshot_search(&request->caller, named ? sandbox.text : NULL, name, page, records, err);
 }
 
+static json_t *list_item(const Caller *caller, const void *item, Page *place)
+{
+    const SnapshotRecord *record = item;
+
+    *place = (Page){.created_at = record->created_at, .id = record->id};
+    return snapshot_json(caller, record);
+}
+
 int e2b_list_snapshots(E2bRequest *request, Error *err)
 {
     AUTO_RECORDS Records records = {0};
@@ -74,15 +82,7 @@ int e2b_list_snapshots(E2bRequest *request, Error *err)
 
     if (e2b_read_page(request, &page, err) < 0 || find_snapshots(request, &page, &records, err) < 0)
         return -1;
-
-    const SnapshotRecord *found = records.items;
-    json_t *list = json_array();
-
-    for (size_t i = 0; i < MIN(records.count, page.limit - 1); i++)
-        json_array_append_new(list, snapshot_json(&request->caller, &found[i]));
-    if (records.count == page.limit)
-        e2b_add_next_token(request, found[page.limit - 2].created_at, &found[page.limit - 2].id);
-    return e2b_reply(request, 200, list, err);
+    return e2b_reply_page(request, &page, &records, list_item, err);
 }
 
 /* By name, all that have it go: otherwise the name would come to mean an older one. */
