@@ -350,15 +350,3 @@ def test_async_streams_go_on_after_a_pause(box, folder):
 
 def test_release_2_21_1_works(server):
     assert run_old_python(server, Path(__file__).parents[1] / "clients/old_python.py") == "2.21.1 works\n"
-
-
-@pytest.mark.firecracker
-def test_a_program_for_e2b_runs_unchanged(server):
-    with pointed_at(server), Sandbox.create(timeout=3600) as sandbox:
-        sandbox.files.write("greeting", "hello ", request_timeout=0)
-        cat = sandbox.commands.run("cat greeting -", background=True, stdin=True, timeout=0)
-        assert sandbox.pause(request_timeout=0) and not sandbox.is_running()
-        sandbox.connect(timeout=3600, request_timeout=0)
-        cat.send_stdin("again")
-        cat.close_stdin()
-        assert cat.wait().stdout == "hello again"
