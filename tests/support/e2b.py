@@ -21,12 +21,7 @@ TIMEOUT = 300
 def variables(server):
     """What `eval "$(berth env)"` sets."""
     words = shlex.split(client_of(server)("env"), comments=True)
-    exported = dict(word.split("=", 1) for word in words if word != "export")
-    for name in ("E2B_API_URL", "E2B_SANDBOX_URL", "E2B_VOLUME_API_URL"):
-        exported.setdefault(name, exported["BERTH_URL"])
-    exported.setdefault("E2B_API_KEY", exported["BERTH_API_KEY"])
-    exported.setdefault("E2B_DOMAIN", "sb.localhost")
-    return exported
+    return dict(word.split("=", 1) for word in words if word != "export")
 
 
 def environment(server, **more):
