@@ -1,4 +1,5 @@
 #include "base/log.h"
+#include "base/process.h"
 #include "base/text.h"
 #include "cli/choice.h"
 #include "cli/commands.h"
@@ -115,15 +116,36 @@ static int get_firecracker(const Invocation *invocation, Choice *choice, bool re
     return 0;
 }
 
-static int setup(const Invocation *invocation, Error *err)
+/*
+ * Under emulation, a template's first boot can take longer than a client waits for a create. `berth run` has the server
+ * that is running do it, or else a private one, and the snapshot stays in the data directory either way.
+ */
+static void boot_ahead(const Invocation *invocation, const char *name)
+{
+    Error err;
+    AUTO(json_decref) json_t *recipe = system_template_recipe(system_template_find(name, &err));
+    const char *registered = json_string_value(json_array_get(json_object_get(recipe, "names"), 0));
+    const char *vmm = option_text(invocation, &VMM_OPTION);
+    AUTO_BUFFER Buffer output = {0};
+    AUTO_STRINGS Strings argv = {0};
+
+    STRINGS_ADD(&argv, "/proc/self/exe", "run", "--data-dir=.", "--url=", "--firecracker=");
+    strings_printf(&argv, "--vmm=%s", vmm ? vmm : "auto");
+    STRINGS_ADD(&argv, "--template", registered, "true");
+    log_info("booting \"%s\" once, so that no create has to...", registered);
+    if (program_run(&(Program){.argv = (const char *const *)argv.items, .output = &output}, &err) < 0)
+        log_warning("%s; the first create will try again", err.message);
+}
+
+static int install(const Invocation *invocation, Error *err)
 {
     AUTO_CHOICE Choice choice = {0};
     AUTO_FD int lock = -1;
-    bool refresh = false;
     const char *mirror = option_text(invocation, &MIRROR_OPTION);
+    bool refresh = false;
     Id key;
 
-    if (check_names(&invocation->arguments, err) < 0 || choice_read_options(&choice, invocation, err) < 0 ||
+    if (choice_read_options(&choice, invocation, err) < 0 ||
         option_flag(invocation, &REFRESH_OPTION, &refresh, err) < 0 || installation_enter(invocation, true, err) < 0 ||
         (lock = installation_lock_scratch(err)) < 0 || (refresh && choice_forget(err) < 0))
         return -1;
@@ -132,6 +154,15 @@ static int setup(const Invocation *invocation, Error *err)
         choice_make(&choice, err) < 0)
         return -1;
     choice_announce(&choice);
+    return 0;
+}
+
+static int setup(const Invocation *invocation, Error *err)
+{
+    if (check_names(&invocation->arguments, err) < 0 || install(invocation, err) < 0)
+        return -1;
+    for (size_t i = 0; i < invocation->arguments.count; i++)
+        boot_ahead(invocation, invocation->arguments.items[i]);
     log_info("%s is set up", option_text(invocation, &DATA_DIR_OPTION));
     return EXIT_SUCCESS;
 }
