@@ -226,6 +226,7 @@ def test_a_directory_with_someone_elses_files_is_refused_and_left_alone(setup, t
         (["--vmm", "docker"], '--vmm must be auto, firecracker or qemu, not "docker"'),
         (["--firecracker", "/no/such/program"], "--firecracker /no/such/program: "),
         (["--firecracker", "/etc"], "--firecracker /etc is not a program"),
+        (["interpreter"], 'there is no system template "interpreter"; there are: base, code-interpreter'),
     ],
 )
 def test_a_wrong_option_is_refused_before_any_work(setup, tmp_path, options, message):
