@@ -40,8 +40,12 @@ static void add_spellings(void *context, const Injection *injection)
     if (!header || !injection->reference)
         return;
     secret_spell(json_get_text(json_object_get(config->secrets, injection->reference), "value"), &config->spellings);
-    if (injection->basic_username)
-        secret_spell(text_after(header, "Basic "), &config->spellings);
+    if (!injection->basic_username)
+        return;
+    secret_spell(text_after(header, "Basic "), &config->spellings);
+    /* However its padding is escaped. */
+    header[strcspn(header, "=")] = '\0';
+    secret_spell(text_after(header, "Basic "), &config->spellings);
 }
 
 static int read_network(Config *config, const json_t *json, Error *err)

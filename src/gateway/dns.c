@@ -80,7 +80,7 @@ static int answer_addresses(const Config *config, const char *name, Verdict *ver
                             Error *err)
 {
     Lookup lookup;
-    int result = resolver_look_up(config, name, &lookup, err);
+    int result = resolver_look_up(name, &lookup, err);
 
     *verdict = lookup.verdict;
     for (size_t i = 0; result == 0 && i < lookup.count; i++) {
@@ -101,20 +101,18 @@ static int answer_addresses(const Config *config, const char *name, Verdict *ver
 }
 
 /* Upstream's question has the same length as the guest's, so the pointers in its records still hold. */
-static int answer_by_fetching(const Config *config, const Question *question, Verdict *verdict, Buffer *reply,
-                              Error *err)
+static int answer_by_fetching(const Question *question, Verdict *verdict, Buffer *reply, Error *err)
 {
     AUTO_BUFFER Buffer fetched = {0};
 
-    if (resolver_fetch(config, question->name.text, question->type, verdict, &fetched, err) < 0)
+    if (resolver_fetch(question->name.text, question->type, verdict, &fetched, err) < 0)
         return -1;
-    if (fetched.size < question->size)
-        return 0;
-    buffer_append(reply, fetched.data + question->size, fetched.size - question->size);
-    header_of(reply)->rcode = header_of(&fetched)->rcode;
-    header_of(reply)->ancount = header_of(&fetched)->ancount;
-    header_of(reply)->nscount = header_of(&fetched)->nscount;
-    header_of(reply)->arcount = header_of(&fetched)->arcount;
+    if (fetched.size > 0)
+        header_of(reply)->rcode = header_of(&fetched)->rcode;
+    if (fetched.size > question->size) {
+        buffer_append(reply, fetched.data + question->size, fetched.size - question->size);
+        header_of(reply)->ancount = header_of(&fetched)->ancount;
+    }
     return 0;
 }
 
@@ -139,7 +137,7 @@ static void answer(Question *question, Buffer *reply)
         if (question->type == ns_t_a)
             result = answer_addresses(config, question->name.text, &verdict, &first, reply, &err);
         else if (is_fetched)
-            result = answer_by_fetching(config, question, &verdict, reply, &err);
+            result = answer_by_fetching(question, &verdict, reply, &err);
     }
     /* Not REFUSED, which musl's resolver ignores until it times out. */
     if (result < 0 || !verdict.is_allowed)

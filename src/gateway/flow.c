@@ -56,8 +56,15 @@ static bool enlist(Flow *flow)
     return true;
 }
 
-static void keep_alive(int fd)
+/* If this process dies, nothing that is queued may leave, and no peer may take the end for an orderly one. */
+static void reset_on_close(int fd, bool is_on)
 {
+    setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){is_on, 0}, sizeof(struct linger));
+}
+
+static void tune(int fd)
+{
+    reset_on_close(fd, true);
     socket_set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
     socket_set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, KEEPALIVE_SECONDS);
     socket_set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
@@ -108,6 +115,8 @@ void flow_close(Flow *flow)
 
     LIST_REMOVE(flow, link);
     flows.count--;
+    reset_on_close(flow->guest.fd, false);
+    reset_on_close(flow->upstream.fd, false);
     side_close(&flow->guest);
     side_close(&flow->upstream);
     free(flow);
@@ -119,22 +128,24 @@ static Verdict judge_locked(const Attempt *attempt)
     return policy_decide(flows.config->policy, &flows.config->perimeter, attempt);
 }
 
-static void aim_locked(Flow *flow, const char *name, const Address *address, bool is_own, Content content)
+static void aim_locked(Flow *flow, const Attempt *attempt)
 {
-    if (name != flow->name.text)
-        TEXT_COPY(flow->name.text, name ? name : "");
-    flow->address = *address;
-    flow->attempt =
-        (Attempt){name ? flow->name.text : NULL, &flow->address, is_own, flow->aim.port, .content = content};
+    if (attempt->name != flow->name.text)
+        TEXT_COPY(flow->name.text, attempt->name ? attempt->name : "");
+    flow->address = *attempt->address;
+    flow->attempt = *attempt;
+    flow->attempt.name = attempt->name ? flow->name.text : NULL;
+    flow->attempt.address = &flow->address;
+    flow->attempt.port = flow->aim.port;
 }
 
 bool flow_consider(Flow *flow, const char *name, Content content)
 {
-    bool is_own = host_has_address(&flow->aim.address);
+    Attempt attempt = {name, &flow->aim.address, host_has_address(&flow->aim.address), .content = content};
 
     LOCK(&flows.lock);
 
-    aim_locked(flow, name, &flow->aim.address, is_own, content);
+    aim_locked(flow, &attempt);
     flow->verdict = judge_locked(&flow->attempt);
     return flow->verdict.is_allowed;
 }
@@ -146,31 +157,31 @@ static bool grant_locked(Flow *flow)
 }
 
 /* Even the first packet leaves under the lock, so none follows a change that denies it. */
-static int begin_dial(Flow *flow, const char *name, const Address *address, Content content, Error *err)
+static int begin_dial(Flow *flow, Attempt attempt, Error *err)
 {
-    bool is_own = host_has_address(address);
+    attempt.is_own = host_has_address(attempt.address);
 
     LOCK(&flows.lock);
 
-    aim_locked(flow, name, address, is_own, content);
-    if (content == CONTENT_TLS && policy_opens_tls(flows.config->policy, &flow->attempt))
+    aim_locked(flow, &attempt);
+    if (attempt.content == CONTENT_TLS && policy_opens_tls(flows.config->policy, &flow->attempt))
         flow->attempt.content = CONTENT_HTTP;
     if (!grant_locked(flow))
         return error_set(err, ERROR_FORBIDDEN, "denied by %s", flow->verdict.rule);
     flow->upstream.fd =
-        host_begin_connection(&(Peer){*address, flow->aim.port}, is_udp(flow) ? SOCK_DGRAM : SOCK_STREAM, err);
+        host_begin_connection(&(Peer){flow->address, flow->aim.port}, is_udp(flow) ? SOCK_DGRAM : SOCK_STREAM, err);
     return flow->upstream.fd < 0 ? -1 : 0;
 }
 
-int flow_dial(Flow *flow, const char *name, const Address *address, Content content, Wait wait, Error *err)
+int flow_dial(Flow *flow, const Attempt *attempt, Wait wait, Error *err)
 {
-    if (begin_dial(flow, name, address, content, err) < 0 || host_finish_connection(flow->upstream.fd, wait, err) < 0) {
+    if (begin_dial(flow, *attempt, err) < 0 || host_finish_connection(flow->upstream.fd, wait, err) < 0) {
         flow_hang_up(flow);
         return -1;
     }
     if (!is_udp(flow)) {
-        keep_alive(flow->guest.fd);
-        keep_alive(flow->upstream.fd);
+        tune(flow->guest.fd);
+        tune(flow->upstream.fd);
     }
     return 0;
 }

@@ -52,10 +52,10 @@ DEFINE_AUTO(Flow, flow_close)
 /* Notes where the flow wants to go, for the log, and judges that without granting it. */
 bool flow_consider(Flow *flow, const char *name, Content content);
 /*
- * Connects to that address, if the policy allows. For CONTENT_TLS the grant says CONTENT_HTTP if it is to be opened.
- * A denial is ERROR_FORBIDDEN, and is in `verdict`.
+ * Connects to the attempt's address on the flow's port, if the policy allows. For CONTENT_TLS the grant says
+ * CONTENT_HTTP if it is to be opened. A denial is ERROR_FORBIDDEN, and is in `verdict`.
  */
-int flow_dial(Flow *flow, const char *name, const Address *address, Content content, Wait wait, Error *err);
+int flow_dial(Flow *flow, const Attempt *attempt, Wait wait, Error *err);
 /* Undoes a dial. */
 void flow_hang_up(Flow *flow);
 /* Asks for another grant, now that more is known of what the flow carries. */

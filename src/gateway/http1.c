@@ -56,7 +56,9 @@ static void send_response_head(Proxy *proxy, Flow *flow, const char *reason, boo
     bool has_no_length = has_body && !headers_get(headers, "content-length");
 
     remove_hop_headers(headers);
-    proxy->down.is_chunked = has_no_length && !proxy->is_http_1_0;
+    /* A body that only the connection's end delimits must not come to look whole. */
+    proxy->down.is_chunked =
+        has_no_length && !proxy->is_http_1_0 && !llhttp_message_needs_eof(&proxy->down.parser.llhttp);
     if (proxy->down.is_chunked)
         headers_set(headers, "Transfer-Encoding", "chunked");
     if (proxy->is_upgraded)
@@ -237,10 +239,26 @@ static StepResult await_request(Proxy *proxy, Flow *flow)
     return proxy->up.parser.has_head ? begin_request(proxy, flow) : result ? STEP_MOVED : STEP_IDLE;
 }
 
+/* False while the rest of the request is wanted, as by a server that accepts an upload before it has read it. */
+static bool end_response(Proxy *proxy, Flow *flow, StepResult *result)
+{
+    const Side *upstream = &flow->upstream;
+    bool is_wanted = !upstream->has_ended && !upstream->is_shut && (!proxy->is_last || proxy->passage.status < 300);
+
+    if (is_wanted && (!proxy->up.is_sent || upstream->out.size > 0)) {
+        flow->guest.is_ending = proxy->is_last;
+        return false;
+    }
+    *result = proxy->is_last || !proxy->up.is_sent ? STEP_DONE : STEP_MOVED;
+    proxy_reset(proxy);
+    return true;
+}
+
 static StepResult step(Flow *flow, void *state)
 {
     Proxy *proxy = state;
     Passage *passage = &proxy->passage;
+    StepResult result;
     int up, down = 0;
     Error err;
 
@@ -259,12 +277,8 @@ static StepResult step(Flow *flow, void *state)
         return begin_response(proxy, flow);
     if (down < 0)
         return fail(proxy, flow, 502, &err);
-    if (proxy->down.is_sent && (proxy->is_last || (!proxy->up.is_sent && flow->upstream.has_ended)))
-        return STEP_DONE;
-    if (proxy->down.is_sent && proxy->up.is_sent) {
-        proxy_reset(proxy);
-        return STEP_MOVED;
-    }
+    if (proxy->down.is_sent && end_response(proxy, flow, &result))
+        return result;
     return up || down ? STEP_MOVED : STEP_IDLE;
 }
 

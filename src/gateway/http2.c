@@ -15,13 +15,14 @@ enum {
     STREAMS_MAX = 100,
     STREAM_WINDOW = 1024 * 1024,
     CONNECTION_WINDOW = 16 * 1024 * 1024,
+    WAITING_MAX = 256 * 1024 * 1024, /* in all streams of the gateway, whose windows add up to more than it has */
 };
 
 typedef struct Half {
     nghttp2_session *session;
     int32_t id; /* 0 if it is not open */
     Message *arriving;
-    bool has_head;
+    bool has_head, is_flooded;
     size_t unconsumed;
     struct Half *other;
     struct Stream *stream;
@@ -43,6 +44,14 @@ typedef struct {
 
 DEFINE_AUTO(nghttp2_session_callbacks, nghttp2_session_callbacks_del)
 DEFINE_AUTO(nghttp2_option, nghttp2_option_del)
+
+static atomic_size_t waiting_in_all;
+
+static void set_unconsumed(Half *half, size_t size)
+{
+    waiting_in_all += size - half->unconsumed;
+    half->unconsumed = size;
+}
 
 static bool is_guest(const Half *half)
 {
@@ -89,10 +98,13 @@ static ssize_t provide(nghttp2_session *session, int32_t id, uint8_t *out, size_
 
     if (from->id)
         nghttp2_session_consume_stream(from->session, from->id, from->unconsumed - waiting);
-    from->unconsumed = waiting;
+    set_unconsumed(from, waiting);
     if (size > 0)
         memcpy(out, body->ready.data, size);
     buffer_drop(&body->ready, size);
+    /* An idle stream is not to keep a window's worth of memory. */
+    if (body->ready.size == 0 && body->ready.capacity > SIDE_BUFFER_SIZE)
+        buffer_free(&body->ready);
     if (!body->is_done || body->ready.size > 0)
         return size > 0 ? (ssize_t)size : NGHTTP2_ERR_DEFERRED;
 
@@ -205,7 +217,7 @@ static Half *listening_half(nghttp2_session *session, int32_t id)
 {
     Half *half = nghttp2_session_get_stream_user_data(session, id);
 
-    return half && !half->arriving->body.has_ended ? half : NULL;
+    return half && !half->arriving->body.has_ended && !half->is_flooded ? half : NULL;
 }
 
 static int on_header(nghttp2_session *session, const nghttp2_frame *frame, const uint8_t *name, size_t name_size,
@@ -226,10 +238,15 @@ static int on_data(nghttp2_session *session, uint8_t flags, int32_t id, const ui
 
     (void)flags, (void)proxy;
     nghttp2_session_consume_connection(session, size);
-    if (half && half->other->id) {
+    if (half && half->other->id && half->unconsumed > 0 && waiting_in_all > WAITING_MAX) {
+        error_set(&half->stream->passage.failure, ERROR_BUSY, "too much of the sandbox's data is waiting to be read");
+        reset(half, NGHTTP2_ENHANCE_YOUR_CALM);
+        reset(half->other, NGHTTP2_ENHANCE_YOUR_CALM);
+        half->is_flooded = true;
+    } else if (half && half->other->id) {
         buffer_append(&half->arriving->body.received, data, size);
         half->arriving->size += size;
-        half->unconsumed += size;
+        set_unconsumed(half, half->unconsumed + size);
     }
     return 0;
 }
@@ -282,6 +299,8 @@ static void stream_free(Proxy *proxy, Stream *stream)
 {
     LIST_REMOVE(stream, link);
     proxy->stream_count--;
+    set_unconsumed(&stream->guest, 0);
+    set_unconsumed(&stream->upstream, 0);
     passage_close(&stream->passage);
     free(stream);
 }

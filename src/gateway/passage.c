@@ -125,6 +125,7 @@ static void prepare_scrubbing(Passage *passage)
     if (!passage->is_scrubbed)
         return;
     headers_remove(headers, "sec-websocket-extensions");
+    headers_remove(headers, "connect-accept-encoding");
     if (headers_get(headers, "accept-encoding"))
         headers_set(headers, "accept-encoding", "identity");
     if (headers_get(headers, "grpc-accept-encoding"))
@@ -168,9 +169,13 @@ static bool judge(Passage *passage, const char *authority)
         return false;
     if (text_equal(passage->method, "CONNECT"))
         return deny(passage, "connect", "a tunnel would hide where its traffic goes");
+    /* Anything else could be read as a URL, whose host would count instead. */
+    if (passage->path[0] != '/' && !(text_equal(passage->path, "*") && text_equal(passage->method, "OPTIONS")))
+        return deny(passage, "malformed_request", "its path must start with a slash");
     if ((!flow->is_granted && !may_pass(passage)) || !reach_upstream(passage))
         return false;
     attempt->is_own = flow->attempt.is_own;
+    attempt->is_claimed = flow->attempt.is_claimed;
     if (!(passage->config = flow_grant_request(flow, &passage->grant, &passage->verdict)) ||
         !check_other_methods(passage, passage->config))
         return false;
@@ -179,15 +184,40 @@ static bool judge(Passage *passage, const char *authority)
     return inject(passage);
 }
 
+static void write_entry(const Passage *passage, const char *phase)
+{
+    audit_write(&(Entry){
+        .type = "request",
+        .protocol = passage->flow->guest.tls ? "https" : "http",
+        .attempt = &passage->grant.attempt,
+        .verdict = &passage->verdict,
+        .bytes_sent = passage->request.size,
+        .bytes_received = passage->response.size,
+        .reason = *passage->failure.message ? passage->failure.message : NULL,
+        .phase = phase,
+        .secrets = &passage->secrets,
+        .connection = passage->flow->number,
+        .status = passage->status,
+    });
+}
+
 bool passage_open(Passage *passage, Flow *flow, const char *method, const char *authority, const char *path)
 {
     passage->flow = flow;
     passage->method = text_duplicate(method);
     passage->path = text_duplicate(path);
-    passage->grant.attempt = (Attempt){NULL,         &flow->address,  flow->attempt.is_own, flow->aim.port,
-                                       CONTENT_HTTP, passage->method, passage->path};
-    if (judge(passage, authority))
+    passage->grant.attempt = (Attempt){.address = &flow->address,
+                                       .is_own = flow->attempt.is_own,
+                                       .port = flow->aim.port,
+                                       .content = CONTENT_HTTP,
+                                       .method = passage->method,
+                                       .path = passage->path};
+    if (judge(passage, authority)) {
+        /* The use of a secret is on record before it happens, whatever becomes of this process. */
+        if (passage->secrets.count > 0)
+            write_entry(passage, "open");
         return true;
+    }
     flow->is_explained = true;
     passage_refuse(passage, passage->verdict.is_allowed ? 502 : 403);
     return false;
@@ -253,27 +283,39 @@ static bool is_grpc(const char *type)
     return rest && strchr("+;", *rest);
 }
 
+static bool is_encoded(const Headers *headers, const char *name)
+{
+    const char *encoding = headers_get(headers, name);
+
+    return encoding && *encoding && strcasecmp(encoding, "identity") != 0;
+}
+
+/* False if its encoding would hide a secret. gRPC marks each compressed message, and is refused only at the first. */
+static bool choose_scrubbing(Passage *passage)
+{
+    const Headers *headers = &passage->response.headers;
+    Body *body = &passage->response.body;
+    bool has_grpc = is_grpc(headers_get(headers, "content-type"));
+
+    body->redactor.spellings = &passage->config->spellings;
+    body->redact = passage->status == 101 ? redact_websocket : has_grpc ? redact_grpc : redact_plain;
+    if (headers_count(headers, "content-encoding") > 1 || is_encoded(headers, "connect-content-encoding") ||
+        (!has_grpc && is_encoded(headers, "grpc-encoding")))
+        return false;
+    return !is_encoded(headers, "content-encoding") ||
+           (body->decoder = decoder_open(headers_get(headers, "content-encoding")));
+}
+
 bool passage_begin_response(Passage *passage, bool has_body)
 {
     Headers *headers = &passage->response.headers;
-    Body *body = &passage->response.body;
-    const char *encoding = headers_get(headers, "content-encoding");
-    size_t encodings = headers_count(headers, "content-encoding");
 
-    if (passage->is_scrubbed && has_body) {
-        body->redactor.spellings = &passage->config->spellings;
-        body->redact = passage->status == 101                          ? redact_websocket
-                       : is_grpc(headers_get(headers, "content-type")) ? redact_grpc
-                                                                       : redact_plain;
-        if (encodings > 1 || (encoding && *encoding && strcasecmp(encoding, "identity") != 0 &&
-                              !(body->decoder = decoder_open(encoding)))) {
-            error_set(&passage->failure, ERROR_PROTOCOL,
-                      "the response has an encoding in which secrets cannot be found");
-            passage_refuse(passage, 502);
-            return false;
-        }
+    if (passage->is_scrubbed && has_body && !choose_scrubbing(passage)) {
+        error_set(&passage->failure, ERROR_PROTOCOL, "the response has an encoding in which secrets cannot be found");
+        passage_refuse(passage, 502);
+        return false;
     }
-    if (body->decoder) {
+    if (passage->response.body.decoder) {
         headers_remove(headers, "content-encoding");
         headers_remove(headers, "content-length");
     }
@@ -288,18 +330,7 @@ void passage_close(Passage *passage)
         config_unref(passage->config);
     }
     if (passage->flow)
-        audit_write(&(Entry){
-            .type = "request",
-            .protocol = passage->flow->guest.tls ? "https" : "http",
-            .attempt = &passage->grant.attempt,
-            .verdict = &passage->verdict,
-            .bytes_sent = passage->request.size,
-            .bytes_received = passage->response.size,
-            .reason = *passage->failure.message ? passage->failure.message : NULL,
-            .secrets = &passage->secrets,
-            .connection = passage->flow->number,
-            .status = passage->status,
-        });
+        write_entry(passage, passage->secrets.count > 0 ? "close" : NULL);
     message_free(&passage->request);
     message_free(&passage->response);
     free(passage->method);

@@ -42,6 +42,7 @@ static bool transfer(Flow *flow)
     uint64_t sent = upstream->bytes_written, received = upstream->bytes_read;
     bool has_moved = side_flush(upstream);
 
+    flow->guest.omits_notice = upstream->omitted_notice;
     has_moved |= side_flush(&flow->guest);
     has_moved |= side_fill(upstream);
     has_moved |= side_fill(&flow->guest);
@@ -49,12 +50,19 @@ static bool transfer(Flow *flow)
     return has_moved;
 }
 
-static bool wait_for_sides(const Flow *flow, Wait wait)
+/* A guest that is neither read nor written is still watched, or one that has gone would hold its flow for ever. */
+static bool wait_for_sides(Flow *flow, Wait wait)
 {
-    struct pollfd fds[] = {side_poll(&flow->guest), side_poll(&flow->upstream)};
+    Side *guest = &flow->guest;
+    struct pollfd fds[] = {side_poll(guest), side_poll(&flow->upstream)};
     Error err;
 
-    return (fds[0].fd >= 0 || fds[1].fd >= 0) && wait_any(fds, ARRAY_LEN(fds), wait, &err) == 0;
+    if (fds[0].fd < 0 && !guest->is_shut)
+        fds[0].fd = guest->fd;
+    if ((fds[0].fd < 0 && fds[1].fd < 0) || wait_any(fds, ARRAY_LEN(fds), wait, &err) < 0)
+        return false;
+    guest->is_broken |= !fds[0].events && fds[0].revents;
+    return true;
 }
 
 /* Closing a socket with unread input resets it, and a reset can overtake what was sent before. */

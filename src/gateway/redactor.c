@@ -24,6 +24,21 @@ static void with_backslash(Buffer *spelling, char special)
     buffer_printf(spelling, "\\%c", special);
 }
 
+static void as_unicode(Buffer *spelling, char special)
+{
+    buffer_printf(spelling, "\\u%04x", special);
+}
+
+static void as_upper_unicode(Buffer *spelling, char special)
+{
+    buffer_printf(spelling, "\\u%04X", special);
+}
+
+static void as_number(Buffer *spelling, char special)
+{
+    buffer_printf(spelling, "&#%d;", special);
+}
+
 static void as_entity(Buffer *spelling, char special)
 {
     buffer_printf(spelling, "&%s;", special == '&' ? "amp" : special == '<' ? "lt" : special == '>' ? "gt" : "quot");
@@ -39,7 +54,11 @@ static const struct {
     {URL_SPECIAL "/", as_lower_percent},
     {"\"\\", with_backslash},
     {"\"\\/", with_backslash},
+    {"&<>", as_unicode},            /* Go */
+    {"&<>'=", as_unicode},          /* Gson */
+    {"&<>'\"+`", as_upper_unicode}, /* .NET */
     {"&<>\"", as_entity},
+    {"'\"+", as_number},
 };
 
 void secret_spell(const char *secret, Strings *spellings)

@@ -5,6 +5,7 @@
 #include "base/id.h"
 #include "base/text.h"
 #include "base/thread.h"
+#include "gateway/flow.h"
 #include "gateway/host.h"
 
 enum {
@@ -161,17 +162,36 @@ static int ask_server(const Peer *server, const Buffer *query, Buffer *reply, Er
                : error_set(err, ERROR_UNAVAILABLE, "the DNS server failed with code %u", code);
 }
 
-static int ask_upstream(const Config *config, const char *name, int type, Buffer *reply, Error *err)
+/* A lookup takes long enough for the policy to change, so it goes by the one in force at each step. */
+static bool check_name(const char *name, bool is_alias, Verdict *verdict)
 {
+    AUTO(config_unref) Config *config = flows_config();
+    Verdict own = policy_decide_lookup(config->policy, name);
+
+    /* An alias needs no allow rule of its own, but can be denied. */
+    if (!is_alias || (!own.is_allowed && own.grounds == BY_NAME))
+        *verdict = own;
+    return verdict->is_allowed;
+}
+
+/* Gives 1 and the message, or 0 for a name that is denied. */
+static int ask_upstream(const char *name, int type, Verdict *verdict, Buffer *reply, ns_msg *message, Error *err)
+{
+    AUTO(config_unref) Config *config = flows_config();
     AUTO_BUFFER Buffer query = {0};
 
     write_query(name, type, &query);
     error_set(err, ERROR_UNAVAILABLE, "there is no DNS server (berth serve --dns)");
-    for (size_t try = 0; try < TRIES * config->dns_count; try++) {
-        if (ask_server(&config->dns[try % config->dns_count], &query, reply, err) == 0)
-            return 0;
+    for (size_t try = 0; check_name(name, false, verdict); try++) {
+        if (try == TRIES * config->dns_count)
+            return error_wrap(err, "look up %s", name);
+        if (ask_server(&config->dns[try % config->dns_count], &query, reply, err) < 0)
+            continue;
+        if (ns_initparse((const uint8_t *)reply->data, (int)reply->size, message) == 0)
+            return 1;
+        error_set(err, ERROR_PROTOCOL, "the DNS server's answer is malformed");
     }
-    return error_wrap(err, "look up %s", name);
+    return 0;
 }
 
 static bool is_record_of(ns_msg *message, int index, const HostName *name, ns_type type, ns_rr *record)
@@ -199,53 +219,68 @@ static bool follow_alias(ns_msg *message, HostName *name, Lookup *lookup)
     return false;
 }
 
-/* Only records on the chain from the question count. An alias is not allowed by its own name, but can be denied. */
-static int read_addresses(const Config *config, const char *question, const Buffer *reply, Lookup *lookup, Error *err)
+/* Gives the name at the end of the chain from the question. Only its records count. */
+static HostName follow_aliases(ns_msg *message, const char *question, Lookup *lookup)
 {
     HostName name;
-    ns_msg message;
-    ns_rr record;
 
     TEXT_COPY(name.text, question);
-    if (ns_initparse((const uint8_t *)reply->data, (int)reply->size, &message) < 0)
-        return error_set(err, ERROR_PROTOCOL, "the DNS server's answer for %s is malformed", question);
-    lookup->exists = ns_msg_getflag(message, ns_f_rcode) == ns_r_noerror;
     lookup->seconds_left = CACHE_SECONDS_MAX;
-    for (int hops = 0; hops < ALIASES_MAX && follow_alias(&message, &name, lookup); hops++) {
-        Verdict verdict = policy_decide_lookup(config->policy, name.text);
+    for (int hops = 0; hops < ALIASES_MAX && lookup->verdict.is_allowed && follow_alias(message, &name, lookup); hops++)
+        check_name(name.text, true, &lookup->verdict);
+    return name;
+}
 
-        if (!verdict.is_allowed && verdict.grounds == BY_NAME) {
-            lookup->verdict = verdict;
-            return 0;
-        }
-    }
-    for (int i = 0; i < ns_msg_count(message, ns_s_an) && lookup->count < LOOKUP_ADDRESSES_MAX; i++) {
-        struct in_addr address;
+static void read_addresses(ns_msg *message, const char *question, Lookup *lookup)
+{
+    HostName name = follow_aliases(message, question, lookup);
+    struct in_addr address;
+    ns_rr record;
 
-        if (is_record_of(&message, i, &name, ns_t_a, &record) && ns_rr_rdlen(record) == sizeof address) {
+    lookup->exists = ns_msg_getflag(*message, ns_f_rcode) == ns_r_noerror;
+    for (int i = 0;
+         lookup->verdict.is_allowed && i < ns_msg_count(*message, ns_s_an) && lookup->count < LOOKUP_ADDRESSES_MAX;
+         i++) {
+        if (is_record_of(message, i, &name, ns_t_a, &record) && ns_rr_rdlen(record) == sizeof address) {
             memcpy(&address, ns_rr_rdata(record), sizeof address);
             lookup->addresses[lookup->count++] = address_of_ipv4(address);
             lookup->seconds_left = MIN(lookup->seconds_left, ns_rr_ttl(record));
         }
     }
-    return 0;
 }
 
-int resolver_fetch(const Config *config, const char *name, int type, Verdict *verdict, Buffer *message, Error *err)
+int resolver_fetch(const char *name, int type, Verdict *verdict, Buffer *reply, Error *err)
 {
-    *verdict = policy_decide_lookup(config->policy, name);
-    return verdict->is_allowed ? ask_upstream(config, name, type, message, err) : 0;
+    Lookup lookup = {0};
+    ns_msg message;
+    ns_rr last;
+    int result = ask_upstream(name, type, &lookup.verdict, reply, &message, err);
+
+    if (result > 0)
+        follow_aliases(&message, name, &lookup);
+    *verdict = lookup.verdict;
+    if (result <= 0 || !verdict->is_allowed ||
+        ns_parserr(&message, ns_s_an, ns_msg_count(message, ns_s_an) - 1, &last) < 0)
+        reply->size = MIN(reply->size, NS_HFIXEDSZ);
+    else
+        reply->size = (size_t)(ns_rr_rdata(last) + ns_rr_rdlen(last) - ns_msg_base(message));
+    return MIN(result, 0);
 }
 
-int resolver_look_up(const Config *config, const char *name, Lookup *lookup, Error *err)
+int resolver_look_up(const char *name, Lookup *lookup, Error *err)
 {
     AUTO_BUFFER Buffer reply = {0};
+    ns_msg message;
 
-    *lookup = (Lookup){.verdict = policy_decide_lookup(config->policy, name)};
-    if (!lookup->verdict.is_allowed || recall(name, lookup))
+    *lookup = (Lookup){0};
+    if (!check_name(name, false, &lookup->verdict) || recall(name, lookup))
         return 0;
-    if (ask_upstream(config, name, ns_t_a, &reply, err) < 0 || read_addresses(config, name, &reply, lookup, err) < 0)
-        return -1;
-    bind_name(name, lookup);
-    return 0;
+
+    int result = ask_upstream(name, ns_t_a, &lookup->verdict, &reply, &message, err);
+
+    if (result > 0) {
+        read_addresses(&message, name, lookup);
+        bind_name(name, lookup);
+    }
+    return MIN(result, 0);
 }

@@ -19,9 +19,9 @@ typedef struct {
 } Lookup;
 
 /* These send nothing upstream for a name that the policy does not allow. That is no failure: the verdict says it. */
-int resolver_look_up(const Config *config, const char *name, Lookup *lookup, Error *err);
-/* For the other types of record. Gives upstream's whole message. */
-int resolver_fetch(const Config *config, const char *name, int type, Verdict *verdict, Buffer *message, Error *err);
+int resolver_look_up(const char *name, Lookup *lookup, Error *err);
+/* For the other types of record. Gives upstream's message to the end of its answers, or without any only its header. */
+int resolver_fetch(const char *name, int type, Verdict *verdict, Buffer *reply, Error *err);
 
 /* Adds the names that led to this address lately, the latest first. */
 void resolver_names_of(const Address *address, Strings *names);

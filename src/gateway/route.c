@@ -10,18 +10,18 @@ enum {
     NAMES_TRIED_MAX = 16,
 };
 
-static bool dial(Flow *flow, const char *name, const Address *address, Content content, int64_t timeout)
+static bool dial(Flow *flow, const Attempt *attempt, int64_t timeout)
 {
     Error err;
-    bool is_dialled = flow_dial(flow, name, address, content, wait_for(timeout), &err) == 0;
+    bool is_dialled = flow_dial(flow, attempt, wait_for(timeout), &err) == 0;
 
     flow->failure = is_dialled || err.kind == ERROR_FORBIDDEN ? (Error){0} : err;
     return is_dialled;
 }
 
-static bool look_up(const Config *config, const char *name, Lookup *lookup, Error *err)
+static bool look_up(const char *name, Lookup *lookup, Error *err)
 {
-    int result = resolver_look_up(config, name, lookup, err);
+    int result = resolver_look_up(name, lookup, err);
 
     if (result == 0 && lookup->verdict.is_allowed && lookup->count == 0)
         result = error_set(err, ERROR_NOT_FOUND, "%s has no IPv4 address", name);
@@ -36,13 +36,13 @@ static bool look_up(const Config *config, const char *name, Lookup *lookup, Erro
 }
 
 /* The guest's own choice comes first, if the name has that address. */
-static bool dial_name(Flow *flow, const Config *config, const char *name, Content content)
+static bool dial_name(Flow *flow, const char *name, Content content)
 {
     size_t first = 0;
     Lookup lookup;
     Error err = {0};
 
-    if (!look_up(config, name, &lookup, &err)) {
+    if (!look_up(name, &lookup, &err)) {
         flow->verdict = lookup.verdict;
         flow->failure = lookup.verdict.is_allowed ? err : (Error){0};
         return false;
@@ -50,7 +50,7 @@ static bool dial_name(Flow *flow, const Config *config, const char *name, Conten
     for (size_t i = 0; i < lookup.count; i++)
         first = address_equal(&lookup.addresses[i], &flow->aim.address) ? i : first;
     for (size_t i = 0; i < lookup.count && !flow->is_cut; i++) {
-        if (dial(flow, name, &lookup.addresses[(first + i) % lookup.count], content,
+        if (dial(flow, &(Attempt){name, &lookup.addresses[(first + i) % lookup.count], .content = content},
                  i + 1 < lookup.count ? DIAL_TIMEOUT_WITH_SPARES : DIAL_TIMEOUT))
             return true;
     }
@@ -64,8 +64,9 @@ bool route_by_name(Flow *flow, const char *name, Content content)
 
     flow_consider(flow, name, CONTENT_HTTP);
     if (name && policy_decide(config->policy, &config->perimeter, &by_name).is_allowed)
-        return dial_name(flow, config, name, content);
-    return flow->verdict.is_allowed && dial(flow, name, &flow->aim.address, content, DIAL_TIMEOUT);
+        return dial_name(flow, name, content);
+    return flow->verdict.is_allowed &&
+           dial(flow, &(Attempt){name, &flow->aim.address, .is_claimed = true, .content = content}, DIAL_TIMEOUT);
 }
 
 /* A rule that allows one of the names decides, else one that denies one, else the address. Gives false for the last. */
@@ -99,7 +100,7 @@ bool route_consider_address(Flow *flow, Content content)
         return flow->verdict.is_allowed;
     policy_names_with_port(config->policy, flow->aim.port, &names);
     for (size_t i = 0; i < MIN(names.count, NAMES_TRIED_MAX); i++)
-        look_up(config, names.items[i], &lookup, &err);
+        look_up(names.items[i], &lookup, &err);
     weigh_names(flow, content);
     return flow->verdict.is_allowed;
 }
@@ -107,5 +108,5 @@ bool route_consider_address(Flow *flow, Content content)
 bool route_by_address(Flow *flow, Content content)
 {
     return route_consider_address(flow, content) &&
-           dial(flow, flow->attempt.name, &flow->aim.address, content, DIAL_TIMEOUT);
+           dial(flow, &(Attempt){flow->attempt.name, &flow->aim.address, .content = content}, DIAL_TIMEOUT);
 }

@@ -50,6 +50,7 @@ bool side_fill(Side *side)
             break;
         has_changed = true;
         side->has_ended = size <= 0;
+        side->omitted_notice = size == 0 && side->tls && BIO_eof(SSL_get_rbio(side->tls));
         side->is_broken |= size < 0;
         side->in.size += (size_t)MAX(size, 0);
         side->bytes_read += (size_t)MAX(size, 0);
@@ -59,7 +60,7 @@ bool side_fill(Side *side)
 
 static bool shut(Side *side)
 {
-    int result = side->tls ? SSL_shutdown(side->tls) : 0;
+    int result = side->tls && !side->omits_notice ? SSL_shutdown(side->tls) : 0;
 
     if (result < 0 && result_of_tls(side, result, &side->write_needs) == WOULD_BLOCK)
         return false;

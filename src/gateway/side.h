@@ -19,6 +19,8 @@ typedef struct {
     bool is_broken; /* it did not end in order */
     bool is_ending; /* set this when nothing more will be added to `out` */
     bool is_shut;   /* nothing more will be written */
+    /* Of TLS's notice that the end is no truncation: the peer sent none, and we are to send none. */
+    bool omitted_notice, omits_notice;
     short read_needs, write_needs;
 } Side;
 

@@ -56,7 +56,7 @@ static const struct {
 static Address masked(Address address, unsigned bits)
 {
     for (unsigned i = bits / 8; i < sizeof address.bytes; i++)
-        address.bytes[i] &= i == bits / 8 ? (uint8_t)(0xff00 >> (bits % 8)) : 0;
+        address.bytes[i] = (uint8_t)(i == bits / 8 ? address.bytes[i] & 0xff00 >> bits % 8 : 0);
     return address;
 }
 

@@ -50,7 +50,7 @@ static bool covers(const Rule *rule, const Attempt *attempt)
 /* A name shares its address with strangers, above all on the web's ports. There it admits only what names its host. */
 static bool name_admits(const Rule *rule, const Attempt *attempt)
 {
-    if (!rule->ports && !is_web_port(attempt->port))
+    if (attempt->is_claimed || (!rule->ports && !is_web_port(attempt->port)))
         return false;
     switch (attempt->content) {
     case CONTENT_UDP:
@@ -190,7 +190,7 @@ bool policy_opens_tls(const Policy *policy, const Attempt *attempt)
     for (size_t i = 0; i < policy->exemption_count; i++) {
         const Exemption *exemption = &policy->exemptions[i];
 
-        if (target_matches(&exemption->target, attempt->name, attempt->address) &&
+        if (target_matches(&exemption->target, attempt->is_claimed ? NULL : attempt->name, attempt->address) &&
             (!exemption->port || exemption->port == attempt->port))
             return false;
     }

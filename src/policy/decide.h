@@ -41,6 +41,7 @@ typedef struct {
     const char *name;       /* in normal form, or null */
     const Address *address; /* null before the name is looked up */
     bool is_own;            /* the address is one of the host's */
+    bool is_claimed;        /* only the guest says that the name leads to the address, so the name allows nothing */
     uint16_t port;
     Content content;
     const char *method, *path; /* both null to ask whether any request could pass */

@@ -152,6 +152,7 @@ TEST(a_name_admits_only_what_its_rule_says)
     assert_decides("+egress.allow[0]", web, NULL, .name = "x.y.a.test", .port = 80);
     assert_decides("+egress.allow[0]", web, NULL, .name = "x.a.test", .content = CONTENT_TLS);
     assert_decides("-egress.default_action", web, NULL, .name = "a.test");
+    assert_decides("-egress.default_action", web, NULL, .name = "x.a.test", .is_claimed = true);
     assert_decides("-egress.default_action", web, NULL, .name = "xa.test");
     assert_decides("-egress.default_action", web, NULL, .name = "x.a.test.evil.test");
     assert_decides("-egress.default_action", web, NULL, .name = "x.a.test", .port = 8443);

@@ -48,6 +48,16 @@ TEST(every_spelling_is_covered_at_every_cut)
                   LITERAL("a**************** *********** \"**********\" s3cr3t/s"));
 }
 
+TEST(a_secret_is_known_as_common_json_writers_escape_it)
+{
+    AUTO_STRINGS Strings spellings = {0};
+    char text[] = "a+b\\u003d a\\u002Bb= a&#43;b=";
+
+    secret_spell("a+b=", &spellings);
+    redact_text(&spellings, text);
+    assert_string_equal(text, "********* ********* ********");
+}
+
 static size_t held_back(const char *text)
 {
     AUTO_STRINGS Strings spellings = {0};
@@ -134,6 +144,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_spelling_is_covered_at_every_cut),
+        cmocka_unit_test(a_secret_is_known_as_common_json_writers_escape_it),
         cmocka_unit_test(what_is_held_back_does_not_depend_on_the_secrets_letters),
         cmocka_unit_test(a_compressed_body_is_scrubbed_in_bounded_pieces),
         cmocka_unit_test(a_secret_is_found_across_websocket_fragments_and_in_pings),
