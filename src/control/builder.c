@@ -57,13 +57,12 @@ size_t build_order_add_context(BuildOrder *order, int fd)
 
 static bool is_named(const Step *step, const char *name)
 {
-    return step->kind == STEP_FROM && step->stage && strcasecmp(step->stage, name) == 0;
+    return step->kind == STEP_FROM && step->stage && name && strcasecmp(step->stage, name) == 0;
 }
 
 static int blame(const Step *step, Error *err)
 {
-    return step->line ? error_wrap(err, "line %d: %.80s", step->line, step->title)
-                      : error_wrap(err, "%.80s", step->title);
+    return step->line ? error_wrap(err, "line %d", step->line) : error_wrap(err, "%s", step->title);
 }
 
 /* What a FROM or a COPY --from names, or null for any other step. Only the ARGs before the first FROM apply to it. */

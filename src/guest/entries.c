@@ -191,6 +191,8 @@ static int pack_one(Sender *sender, const char *named, Error *err)
         return sender_add(sender, path, strrchr(named, '/') + 1, &status, FIELD_ALONE, err);
     if (sender_add(sender, path, ".", &status, FIELD_ALONE, err) < 0)
         return -1;
+    /* What an earlier source brought may be replaced by this one, so nothing links to it. */
+    tdestroy(TAKE(sender->linked), free);
     return sender_add_contents(sender, path, "", err);
 }
 

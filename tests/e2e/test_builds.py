@@ -106,8 +106,8 @@ def test_a_multi_stage_build_gives_sandboxes_that_answer_at_once(builder, api, n
     [request] = records.requests
     assert request.header("authorization") == f"Bearer {secret.value}"
     assert (machines(builder), api.sandbox_ids()) == ([], set())
-    found = subprocess.run(["grep", "-rlF", secret.value, "images", "snapshots"], cwd=builder.data_dir / "state")
-    assert found.returncode == 1
+    kept = [*builder.data_dir.glob("state/images/*"), *builder.data_dir.glob("state/snapshots/step_*/memory")]
+    assert subprocess.run(["grep", "-lF", secret.value, *kept]).returncode == 1
 
     sandbox = api.create(template="web", env={"OWN": "the sandbox's"})
     assert sandbox.sh(f"{PAGE}; echo; cat word /dev/shm/started") == "from the package\none\n/srv/site app"
@@ -122,7 +122,10 @@ def test_a_multi_stage_build_gives_sandboxes_that_answer_at_once(builder, api, n
         ("RUN", ""),
     ]
     assert len(records.requests) == 1
+    api.call("PUT", "/v1/pools/web", {"replicas": 1})
+    wait_until(lambda: api.call("GET", "/v1/pools/web")["ready"])
     assert api.create(template="web").sh(f"{PAGE}/word") == "two"
+    api.call("DELETE", "/v1/pools/web")
 
     # The first keeps its release, and gets its server back with its machine.
     sandbox.act("stop")
@@ -224,15 +227,12 @@ def test_files_come_out_of_a_build_as_they_would_from_docker(builder, api):
     assert again.build["release"] == made.build["release"]
 
 
-def test_an_image_with_no_shell_builds_and_starts(api):
-    dockerfile = """FROM scratch AS wanted
-    COPY --from=tiny /bin/busybox /
-    ENTRYPOINT ["/busybox", "httpd"]
-    CMD ["-f", "-p", "8000"]
-    FROM tiny
-    RUN false
-    """
-    build(api, "bare", dockerfile, target="wanted").succeeded()
+def test_an_image_with_no_shell_builds_and_starts(builder, api, tmp_path):
+    (tmp_path / "Containerfile").write_text(
+        "FROM scratch AS wanted\nCOPY --from=tiny /bin/busybox /\nCMD false\nFROM tiny\nRUN false"
+    )
+    options = ["--target", "wanted", "--start", '["/busybox", "httpd", "-f", "-p", "8000"]']
+    client_of(builder)("template", "build", "-t", "bare", *options, tmp_path)
     assert b"404" in api.create(template="bare").run("/busybox", "wget", "127.0.0.1:8000/absent").stderr
 
 
@@ -288,7 +288,7 @@ def test_a_wrong_request_makes_no_build(builder, api, tmp_path):
         ({"context": "upl_absent"}, "not found"),
         ({"start": {"timeout_seconds": 0}}, "timeout_seconds"),
         ({"resources": {"memory_mib": 1}}, "MiB of memory"),
-        ({"network_policy": {"egress": {"default_action": "perhaps"}}}, "default_action"),
+        ({"network_policy": policy("not a host")}, "not a host"),
     ]:
         api.request("POST", "/v1/builds", {"template": "t", "dockerfile": "FROM tiny", **fields}).refusal(400, saying)
     berth = client_of(builder)

@@ -1,12 +1,13 @@
 """E2B's template builds, tags and aliases, with its own Python client."""
 
+import contextlib
 import gzip
 import uuid
 
 import pytest
 from e2b import BuildException, Sandbox, Template, wait_for_file
 
-from support import images
+from support import builds, images
 from support.api import Api
 from support.e2b import pointed_at
 from support.images import member, tar
@@ -17,8 +18,14 @@ APK = b'#!/bin/sh\necho "$*" >/asked\n'
 
 
 @pytest.fixture(scope="module")
-def builder(new_server):
-    server = new_server()
+def registry(tmp_path_factory):
+    with contextlib.closing(DockerRegistry(tmp_path_factory.mktemp("registry"))) as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def builder(new_server, registry):
+    server = new_server("--plain-registry", registry.name)
     with pointed_at(server):
         yield server
     print(server.log.read_text()[-8000:])
@@ -26,7 +33,7 @@ def builder(new_server):
 
 
 @pytest.fixture(scope="module")
-def image(tmp_path_factory):
+def image(tmp_path_factory, registry):
     files = [
         *images.busybox(),
         *images.host_programs("bash"),
@@ -38,9 +45,7 @@ def image(tmp_path_factory):
     ]
     layout = images.Layout(tmp_path_factory.mktemp("layout"))
     layout.tag("app", layout.image([tar(files)], WorkingDir="/sbin"))
-    registry = DockerRegistry(tmp_path_factory.mktemp("registry"))
-    yield registry.push(layout, "app", "team/app:1")
-    registry.close()
+    return registry.push(layout, "app", "team/app:1")
 
 
 def build(template, name, **options):
@@ -85,6 +90,12 @@ def test_a_template_is_built_from_an_image_with_every_kind_of_step(builder, imag
     assert Template.get_build_status(again).status == "ready"
 
 
+def test_a_dockerfile_starts_from_the_same_image(builder, image):
+    dockerfile, size = f'FROM {image}\nSHELL ["bash", "-c"]\nRUN echo $0 in $PWD; false', {"vcpu": 1, "memory_mib": 512}
+    builds.build(builder.api, "native", dockerfile, registry_auth=LOGIN, resources=size).failed("bash in /sbin")
+    builds.build(builder.api, "native", dockerfile).failed("line 1: pull")
+
+
 def test_tags_and_aliases_come_and_go(builder):
     assert Template.exists("base") and not Template.exists("tagged")
     info, _ = build(Template().from_template("base"), "tagged:v1")
@@ -92,8 +103,8 @@ def test_tags_and_aliases_come_and_go(builder):
 
     assigned = Template.assign_tags("tagged:v1", ["default", "v1.0"])
     assert (uuid.UUID(assigned.build_id), assigned.tags) == (uuid.UUID(info.build_id), ["default", "v1.0"])
-    builds = {tag.tag: tag.build_id for tag in Template.get_tags("tagged")}
-    assert builds == dict.fromkeys(["default", "v1", "v1.0"], info.build_id)
+    tagged = {tag.tag: tag.build_id for tag in Template.get_tags("tagged")}
+    assert tagged == dict.fromkeys(["default", "v1", "v1.0"], info.build_id)
     assert Template.get_info("default/tagged").default_build.build_id == info.build_id
     assert "default/tagged" in [name for one in builder.api.call("GET", "/templates") for name in one["names"]]
     builder.api.request("PATCH", "/v2/templates/tagged", {"public": True}).refusal(501, "publishing")

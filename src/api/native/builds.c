@@ -12,8 +12,7 @@ static json_t *build_json(const BuildRecord *record)
     json_t *json = json_object();
     Error error;
 
-    if (record->error)
-        error_set(&error, record->error_kind, "%s", record->error);
+    error_set(&error, record->error_kind, "%s", record->error ? record->error : "");
     json_set(json, "id", json_text(record->id.text));
     json_set(json, "kind", json_text(BUILD_KIND_NAMES[record->kind]));
     json_set(json, "template", json_text(record->template));

@@ -30,13 +30,25 @@ static const ListingColumn COLUMNS[] = {
     {0},
 };
 
+/* As in a Dockerfile, a list in JSON needs no shell. */
+static int put_command(json_t *start, const char *field, const Invocation *invocation, const Option *option, Error *err)
+{
+    const char *text = option_text(invocation, option);
+    json_t *list = text && *text == '[' ? json_parse(bytes_of_text(text), err) : NULL;
+
+    if (!list)
+        return put_text(start, field, invocation, option, err);
+    json_set(start, field, list);
+    return 0;
+}
+
 int put_start(json_t *request, const Invocation *invocation, Error *err)
 {
     AUTO(json_decref) json_t *start = json_object();
     int64_t timeout = 0;
 
-    if (put_text(start, "command", invocation, &START_OPTION, err) < 0 ||
-        put_text(start, "ready", invocation, &READY_OPTION, err) < 0 ||
+    if (put_command(start, "command", invocation, &START_OPTION, err) < 0 ||
+        put_command(start, "ready", invocation, &READY_OPTION, err) < 0 ||
         option_duration(invocation, &READY_TIMEOUT_OPTION, &timeout, err) < 0)
         return -1;
     if (timeout)
