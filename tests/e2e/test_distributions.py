@@ -21,7 +21,7 @@ def site(network):
 
 def alpine_style(scratch):
     """BusyBox behind absolute links, musl, a bundle with a link to it, and a resolv.conf that leads nowhere."""
-    source = b'#include <netdb.h>\nint main(int argc, char **argv) { return !gethostbyname(argv[1]); }\n'
+    source = b"#include <netdb.h>\nint main(int argc, char **argv) { return !gethostbyname(argv[1]); }\n"
     subprocess.run(["musl-gcc", "-x", "c", "-o", scratch / "lookup", "-"], input=source, check=True)
     [loader] = Path("/lib").glob("ld-musl-*.so.1")
     return [

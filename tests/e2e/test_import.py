@@ -263,7 +263,7 @@ def test_a_failing_registry_is_tried_again_and_a_cut_download_goes_on(api, hosts
         lambda request: request.reply(200, request.wanted, cut_at=60_000),
     ]
     hosts.plain.intercept = lambda request: layer["digest"] in request.path and mishaps and mishaps.pop(0)(request)
-    assert 'layer 2 (' in import_error(api, "x", image=f"{hosts.plain.name}/app:flaky")
+    assert "layer 2 (" in import_error(api, "x", image=f"{hosts.plain.name}/app:flaky")
     ranges = [request.headers["Range"] for request in hosts.plain.requests if layer["digest"] in request.path]
     assert ranges == [None, "bytes=30000-", "bytes=30000-", "bytes=60000-"]
 
