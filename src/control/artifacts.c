@@ -211,10 +211,13 @@ int artifacts_collect(Control *control, Error *err)
     if (store_unused_artifacts(control->store, NULL, clock_wall(), &unused, err) < 0)
         return -1;
     for (size_t i = 0; i < unused.count; i++) {
+        const Id *id = &((ArtifactRecord *)unused.items)[i].id;
         AUTO_FD int last = -1;
 
-        if (remove_if_unused(control, &((ArtifactRecord *)unused.items)[i].id, &last, err) < 0)
+        if (remove_if_unused(control, id, &last, err) < 0)
             return -1;
+        if (last >= 0)
+            node_drop_boot_snapshots(control->node, id);
     }
     return 0;
 }

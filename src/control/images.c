@@ -172,6 +172,20 @@ int image_of_template(const Caller *caller, const char *reference, Image *image,
     return artifact_hold(caller, &record.image, &image->root, err);
 }
 
+int image_add_directory(const Caller *caller, Image *image, const char *path, const Progress *progress, Error *err)
+{
+    AUTO_ARTIFACT Artifact before = image->root;
+    AUTO_FD int fd = artifact_open(&before, err);
+    AUTO_ASSEMBLY Assembly assembly = {0};
+
+    image->root = (Artifact){0};
+    if (fd < 0 || assembly_open(caller, progress, &assembly, err) < 0)
+        return -1;
+    if (unpack_base(&assembly.unpack, fd, err) < 0 || assembly_finish(&assembly, path, &image->root, err) < 0)
+        return assembly_failed(&assembly, err);
+    return 0;
+}
+
 int image_stack(const Caller *caller, const Artifact *base, const int *layers, size_t count, const Progress *progress,
                 Artifact *image, Error *err)
 {

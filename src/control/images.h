@@ -31,6 +31,9 @@ int image_from_archive(const Caller *caller, int archive, const char *pick, cons
 
 int image_of_template(const Caller *caller, const char *reference, Image *image, Error *err);
 
+/* Gives the image that directory, unless it has it. */
+int image_add_directory(const Caller *caller, Image *image, const char *path, const Progress *progress, Error *err);
+
 /*
  * Lays layers, in order, over any image, or over nothing if `base` is null. Each is a descriptor of a whole file that
  * holds a tar, plain or in gzip or zstd, with OCI's whiteouts and PAX xattrs. A hard link may name a file further down.

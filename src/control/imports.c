@@ -55,12 +55,15 @@ static int run(Build *build, void *context, Error *err)
     const Import *import = &work->import;
     const Caller *caller = build_caller(build);
     Progress progress = build_as_progress(build);
+    const char *workdir = json_get_text(work->config, "workdir");
     AUTO_IMAGE Image image = {0};
 
     if ((import->pull.reference ? image_pull(caller, &import->pull, &progress, &image, err)
                                 : image_from_archive(caller, work->archive, import->pick, &progress, &image, err)) < 0)
         return -1;
     fd_close(&work->archive);
+    if (workdir && image_add_directory(caller, &image, workdir, &progress, err) < 0)
+        return -1;
     json_object_update_recursive(image.config, work->config);
     return build_finish(build, &import->publication, &image.root, image.config, err);
 }

@@ -215,24 +215,12 @@ int template_tag(const Caller *caller, const char *reference, const Publication 
     return template_publish(caller, &described, &image, source.config, record, err);
 }
 
-/* Its snapshot is only a cache, so another release that shares it loses no more than time. */
-static int delete_row(Control *control, const TemplateRecord *record, bool is_tag_only, Error *err)
+/* Gives the number of releases that went. */
+static int delete_row(Database *store, const TemplateRecord *record, bool is_tag_only, Error *err)
 {
-    Database *store = control->store;
-
-    if (is_tag_only && record->tag && store_delete_tag(store, record, err) < 0)
-        return -1;
-
-    int deleted = (is_tag_only ? store_delete_untagged : store_delete_release)(store, record, err);
-    AUTO_RECORDS Records unused = {0};
-
-    if (deleted > 0 && store_unused_artifacts(store, record->image.text, INT64_MAX, &unused, err) == 0 &&
-        unused.count > 0) {
-        BootSnapshot boot = template_boot_snapshot(control, record);
-
-        node_drop_snapshot(control->node, &boot.id);
-    }
-    return deleted;
+    if (!is_tag_only)
+        return store_delete_release(store, record, err);
+    return store_delete_tag(store, record, err) < 0 ? -1 : store_delete_untagged(store, record, err);
 }
 
 static int finish_deleting(Control *control, Error *err)
@@ -261,7 +249,7 @@ int template_delete(const Caller *caller, const char *text, bool is_system, Erro
             continue;
         if (id_is_set(&record->tenant) == is_system)
             others++;
-        else if (delete_row(control, record, *reference.tag != '\0', err) < 0)
+        else if (delete_row(control->store, record, *reference.tag != '\0', err) < 0)
             return -1;
         else
             deleted++;
@@ -286,7 +274,8 @@ int templates_prune(const Caller *caller, Error *err)
         return -1;
     for (size_t i = 0; i < records.count; i++) {
         const TemplateRecord *record = (TemplateRecord *)records.items + i;
-        int deleted = record->tag || !id_is_set(&record->tenant) ? 0 : delete_row(control, record, true, err);
+        int deleted =
+            record->tag || !id_is_set(&record->tenant) ? 0 : store_delete_untagged(control->store, record, err);
 
         if (deleted < 0)
             return -1;
@@ -316,7 +305,8 @@ BootSnapshot template_boot_snapshot(Control *control, const TemplateRecord *reco
     return find_source(control, record, &source) ? source_find_boot(control, &source) : (BootSnapshot){0};
 }
 
-/* The release that it replaces goes, and with it the image once no sandbox has that. */
+/* An earlier setup's release goes. One that the operator made under the same name has another description, and stays.
+ */
 static int register_name(Database *store, TemplateRecord *record, Error *err)
 {
     AUTO(sql_rollback) Database *transaction = sql_begin(store, err);
@@ -326,7 +316,9 @@ static int register_name(Database *store, TemplateRecord *record, Error *err)
         put_release(store, record, err) < 0)
         return -1;
     for (size_t i = 0; i < before.count; i++) {
-        if (store_delete_untagged(store, (TemplateRecord *)before.items + i, err) < 0)
+        const TemplateRecord *old = (TemplateRecord *)before.items + i;
+
+        if (text_equal(old->description, record->description) && store_delete_untagged(store, old, err) < 0)
             return -1;
     }
     return sql_commit(TAKE(transaction), err);

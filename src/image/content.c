@@ -31,7 +31,7 @@ void content_add(Content *content, Run run)
         return;
     }
     /* The array doubles whenever the count is a power of two. */
-    if ((count & (count - 1)) == 0)
+    if (!last || (count & (count - 1)) == 0)
         content->runs = reallocate(content->runs, MAX(2 * count, 1), sizeof run);
     content->runs[content->run_count++] = run;
 }

@@ -221,7 +221,9 @@ static int get(Registry *registry, bool is_manifest, const char *name, Sink *sin
     for (int tries = 1;; tries++) {
         AUTO_ANSWER Answer answer = {0};
 
-        if (try_once(registry, &download, sink, &answer, err) == 0)
+        /* A connection may break after the last byte of a file. */
+        if (try_once(registry, &download, sink, &answer, err) == 0 ||
+            (!sink->bytes && sink->size == sink->limit && err->kind == ERROR_UNAVAILABLE))
             return 0;
         if (err->kind != ERROR_UNAVAILABLE || tries == TRIES || answer.retry_after > PAUSE_MAX)
             return -1;
@@ -274,7 +276,7 @@ static void aim(Registry *registry, char *origin, const char *prefix, const Imag
 static int search(Registry *registry, const ImageReference *reference, const RegistryAccess *access, Error *err)
 {
     const Strings *mirrors = &access->settings->mirrors;
-    const char *host = text_equal(reference->registry, DOCKER_HUB) ? DOCKER_HUB_HOST : reference->registry;
+    const char *host = strcmp(reference->registry, DOCKER_HUB) == 0 ? DOCKER_HUB_HOST : reference->registry;
     AUTO(free) char *plain = origin_of("http", host), *secure = origin_of("https", host);
 
     if (!plain || !secure)

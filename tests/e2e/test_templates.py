@@ -38,13 +38,14 @@ def tenant(server, name, **limits):
 
 @pytest.mark.firecracker
 def test_an_image_with_no_shell_starts(api):
-    import_image(api, "bare", root_tar(b"bare"), resources={"memory_mib": 256})
+    import_image(api, "bare", root_tar(b"bare"), resources={"memory_mib": 256}, workdir="/made")
     sandbox = api.create(template="bare")
     assert version_in(sandbox) == b"bare" and sandbox.get()["resources"]["memory_mib"] == 256
     assert b"\nUid:\t0\t" in sandbox.run("cat", "/proc/self/status").stdout
     assert sandbox.run("sh").exit["exit_code"] == 127
-    sandbox.write("/written", b"data")
-    assert sandbox.read("/written") == b"data"
+    sandbox.write("/made/file", b"data")
+    assert sandbox.run("cat", "file").stdout == b"data"
+    assert [change["path"] for change in api.call("GET", f"{sandbox.path}/diff")["changes"]] == ["/made/file"]
     api.call("DELETE", "/v1/templates/bare")
 
 
@@ -85,6 +86,8 @@ def test_tags_move_and_what_runs_or_sleeps_keeps_its_release(server, api):
     assert version_in(revived) == b"1"
     revived.delete()
     wait_until(lambda: not image_file(server, found[f"app@{first}"]).exists())
+    boots = [server.data_dir / "state/snapshots" / each["snapshots"][0]["snapshot_hash"] for each in found.values()]
+    wait_until(lambda: not any(boot.exists() for boot in boots))
     api.request("DELETE", "/v1/templates/app").refusal(404)
 
 

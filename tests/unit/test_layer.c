@@ -163,6 +163,12 @@ TEST(links_lead_only_to_the_image_s_own_root)
     assert_holds("made/b", "2");
 }
 
+TEST(a_layer_may_have_no_entries)
+{
+    assert_succeeds(apply((const Member[]){{0}}));
+    assert_names("/", "");
+}
+
 TEST(a_bad_entry_is_named)
 {
     const struct {
@@ -315,6 +321,7 @@ int main(void)
         with_tree(only_a_directory_over_a_directory_keeps_what_was_there),
         with_tree(a_hard_link_keeps_the_file_that_it_was_made_to),
         with_tree(links_lead_only_to_the_image_s_own_root),
+        with_tree(a_layer_may_have_no_entries),
         with_tree(a_bad_entry_is_named),
         with_tree(every_compression_works_and_no_cut_goes_unnoticed),
         with_tree(a_wrong_digest_or_checksum_is_refused),

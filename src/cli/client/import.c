@@ -29,12 +29,13 @@ static bool is_layout(const char *source)
 static bool is_local(const char *source)
 {
     static const char *const endings[] = {".tar", ".gz", ".tgz", ".zst", ".xz", ".bz2"};
+    const char *extension = strrchr(source, '.');
     struct stat status;
 
     if (text_after(source, "docker://"))
         return false;
     FOR_EACH (ending, endings) {
-        if (text_equal(strrchr(source, '.'), *ending))
+        if (extension && text_equal(extension, *ending))
             return true;
     }
     return text_equal(source, "-") || *source == '/' || *source == '.' || is_layout(source) ||
@@ -43,14 +44,15 @@ static bool is_local(const char *source)
 
 static int pack_layout(const char *directory, Error *err)
 {
-    const char *temporary = getenv("TMPDIR") && *getenv("TMPDIR") ? getenv("TMPDIR") : "/var/tmp";
+    const char *temporary = getenv("TMPDIR");
 
     if (!is_layout(directory))
         return error_set(err, ERROR_INVALID,
                          "%s is not an OCI layout. For a root directory: tar -C %s -c . | berth template import NAME -",
                          directory, directory);
 
-    AUTO_FD int fd = file_open(AT_FDCWD, temporary, O_TMPFILE | O_RDWR, 0600, err);
+    AUTO_FD int fd =
+        file_open(AT_FDCWD, temporary && *temporary ? temporary : "/var/tmp", O_TMPFILE | O_RDWR, 0600, err);
 
     if (fd < 0 || archive_write_tar(directory, fd, err) < 0)
         return error_wrap(err, "pack %s", directory);
