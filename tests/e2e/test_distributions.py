@@ -1,4 +1,4 @@
-"""Imported systems at work: they trust the gateway, and Debian's Docker runs containers."""
+"""Imported systems at work: they trust the gateway, and Debian's Podman runs containers."""
 
 import subprocess
 from pathlib import Path
@@ -50,15 +50,14 @@ def test_an_image_with_only_one_program_trusts_the_gateway_under_the_template_s_
     assert sandbox.run("curl", "-sS", "https://other.test").exit["exit_code"] == 6
 
 
-def test_debian_s_docker_runs_containers_on_a_bridge(online, online_api):
-    start = ["--start", "dockerd", "--ready", "docker version"]
-    client_of(online)("template", "import", "docker", images.FETCHED / "docker.tar", *start)
-    sandbox = online_api.create(template="docker", network_policy=OPENED)
+def test_debian_s_podman_runs_a_container_on_a_bridge(online, online_api):
+    client_of(online)("template", "import", "podman", images.FETCHED / "podman.tar")
+    sandbox = online_api.create(template="podman", network_policy=OPENED)
     assert sandbox.sh(f"curl -sS https://{HOST}") == "from outside"
-    sandbox.write("/tmp/busybox.tar", tar(images.busybox()))
-    inside = f"wget -qO /page http://{HOST} && hostname -i >>/page && exec httpd -f"
+    sandbox.write("/tmp/busybox.tar", tar(images.busybox(symlink, "busybox")))
+    inside = f"wget -qO /page http://{HOST} && echo \" via $(hostname -i)\" >>/page && exec httpd -f"
     script = f"""set -e
-        docker import /tmp/busybox.tar busybox >&2
-        docker run --detach --publish 8080:80 --memory 64m busybox sh -c '{inside}' >&2
-        curl -sS --retry 60 --retry-all-errors --retry-delay 1 http://localhost:8080/page"""
-    assert sandbox.sh(script) == "from outside172.17.0.2"
+        podman import /tmp/busybox.tar busybox >&2
+        podman run --detach --network bridge --publish 8080:80 --memory 64m busybox sh -c '{inside}' >&2
+        curl -sS --retry 60 --retry-all-errors --retry-delay 1 http://127.0.0.1:8080/page"""
+    assert sandbox.sh(script) == "from outside via 10.88.0.2"
