@@ -1,8 +1,5 @@
 #include "cli/image_settings.h"
 
-#include "base/file.h"
-#include "base/text.h"
-
 const Option MAX_IMAGE_OPTION = {"max-image", 0, "SIZE", "the most that a template's image may unpack to", "32G"};
 const Option REGISTRY_MIRROR_OPTION = {"registry-mirror", 0, "[REGISTRY=]URL,...",
                                        "where to look first for a registry's images, by default Docker Hub's", NULL};
@@ -12,19 +9,6 @@ const Option REGISTRY_CA_OPTION = {"registry-ca", 0, "FILE",
                                    "PEM authorities to trust for registries, beside the system's", NULL};
 const Option REGISTRY_RANGE_OPTION = {"registry-allow-range", 0, "CIDR,...",
                                       "non-public addresses that pulls may reach", NULL};
-
-static void option_list(const Invocation *invocation, const Option *option, Strings *items)
-{
-    AUTO_STRINGS Strings values = {0};
-
-    option_texts(invocation, option, &values);
-    for (size_t i = 0; i < values.count; i++) {
-        for (char *rest = values.items[i], *item; (item = strsep(&rest, ","));) {
-            if (*text_trim(item))
-                strings_add(items, text_trim(item));
-        }
-    }
-}
 
 static int add_mirror(ImageSettings *settings, const char *text, Error *err)
 {
@@ -54,21 +38,8 @@ static const struct {
     {&REGISTRY_RANGE_OPTION, add_range},
 };
 
-static int read_authorities(const char *path, RegistrySettings *settings, Error *err)
-{
-    AUTO_BUFFER Buffer text = {0};
-
-    if (file_read(AT_FDCWD, path, MIB, &text, err) < 0)
-        return error_wrap(err, "--%s", REGISTRY_CA_OPTION.name);
-    if (!strstr(buffer_text(&text), "-----BEGIN CERTIFICATE-----"))
-        return error_set(err, ERROR_INVALID, "--%s: %s has no PEM certificate", REGISTRY_CA_OPTION.name, path);
-    settings->authorities = text_duplicate(buffer_text(&text));
-    return 0;
-}
-
 int image_settings_read(const Invocation *invocation, ImageSettings *settings, Error *err)
 {
-    const char *authorities = option_text(invocation, &REGISTRY_CA_OPTION);
     uint32_t size_mib = 0;
 
     FOR_EACH (list, LISTS) {
@@ -83,5 +54,5 @@ int image_settings_read(const Invocation *invocation, ImageSettings *settings, E
     if (option_mib(invocation, &MAX_IMAGE_OPTION, &size_mib, err) < 0)
         return -1;
     settings->size_max = size_mib * MIB;
-    return authorities ? read_authorities(authorities, &settings->registries, err) : 0;
+    return option_authorities(invocation, &REGISTRY_CA_OPTION, &settings->registries.authorities, err);
 }

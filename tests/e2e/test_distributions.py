@@ -55,7 +55,7 @@ def test_debian_s_podman_runs_a_container_on_a_bridge(online, online_api):
     sandbox = online_api.create(template="podman", network_policy=OPENED)
     assert sandbox.sh(f"curl -sS https://{HOST}") == "from outside"
     sandbox.write("/tmp/busybox.tar", tar(images.busybox(symlink, "busybox")))
-    inside = f"wget -qO /page http://{HOST} && echo \" via $(hostname -i)\" >>/page && exec httpd -f"
+    inside = f'wget -qO /page http://{HOST} && echo " via $(hostname -i)" >>/page && exec httpd -f'
     script = f"""set -e
         podman import /tmp/busybox.tar busybox >&2
         podman run --detach --network bridge --publish 8080:80 --memory 64m busybox sh -c '{inside}' >&2

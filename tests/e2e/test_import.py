@@ -14,7 +14,6 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-import zstandard
 
 from support import images
 from support.authority import Authority
@@ -28,6 +27,10 @@ ACCESS_LIST = struct.pack("<I" + "HHi" * 5, 2, 1, 6, -1, 2, 6, 1234, 4, 4, -1, 1
 RUN = {"User": "app", "WorkingDir": "/srv/app", "Env": ["PATH=/opt/bin:/usr/bin:/bin", "GREETING=a b=c"], "Cmd": ["sh"]}
 LONG_NAME = "/".join(["t", *["long" * 30] * 3])
 MADE_BY_THE_AGENT = {"dev", "proc", "sys", "run", "etc", "lib", "var", "usr", "srv"}
+
+
+def zstd(data):
+    return subprocess.run(["zstd"], input=data, capture_output=True, check=True).stdout
 
 
 def layers():
@@ -77,7 +80,7 @@ def layout(tmp_path_factory):
     layout, tars = images.Layout(tmp_path_factory.mktemp("layout")), layers()
     image = layout.tag("app", layout.image(tars, **RUN))
     layout.tag("multi", layout.index(layout.image([tar([member("wrong")])], "s390x"), image))
-    layout.tag("zstd", layout.image(tars, pack=zstandard.compress, **RUN))
+    layout.tag("zstd", layout.image(tars, pack=zstd, **RUN))
     return layout
 
 
@@ -340,7 +343,7 @@ def test_a_bad_archive_or_request_is_explained(api, hosts, leaves_nothing):
     assert "truncated" in import_error(api, "x", whole[:1024])
     assert "not a tar archive" in import_error(api, "x", b"<html>" * 1000)
     assert "empty" in import_error(api, "x", b"")
-    assert "--max-image" in import_error(api, "x", zstandard.compress(tar([member("zeros", bytes(65 << 20))])))
+    assert "--max-image" in import_error(api, "x", zstd(tar([member("zeros", bytes(65 << 20))])))
     image = f"{hosts.plain.name}/app:app"
     for fields, saying in [
         ({"template": "x"}, "either image or upload_id"),
