@@ -51,6 +51,8 @@ const char *option_text(const Invocation *invocation, const Option *option);
 bool option_is_given(const Invocation *invocation, const Option *option);
 /* Every value that was given, or else the variable. */
 void option_texts(const Invocation *invocation, const Option *option, Strings *values);
+/* The same, where each may be a list with commas or white space. */
+void option_list(const Invocation *invocation, const Option *option, Strings *items);
 
 /* These leave the value alone if there is none. */
 int option_flag(const Invocation *invocation, const Option *option, bool *value, Error *err);
@@ -64,3 +66,5 @@ int option_mib(const Invocation *invocation, const Option *option, uint32_t *val
 int option_duration(const Invocation *invocation, const Option *option, int64_t *value, Error *err);
 /* A file that can be read, by a path that holds in any directory. The caller frees it. */
 int option_file(const Invocation *invocation, const Option *option, char **path, Error *err);
+/* The text of a file of PEM certificates, which the caller frees. */
+int option_authorities(const Invocation *invocation, const Option *option, char **pem, Error *err);

@@ -11,7 +11,6 @@
 
 enum {
     BANDWIDTH_MAX = 1024 * 1024,
-    CA_FILE_MAX = 4 * 1024 * 1024,
 };
 
 const Option DNS_OPTION = {"dns", 0, "ADDRESS[:PORT]",
@@ -24,20 +23,6 @@ const Option EGRESS_CONNECTIONS_OPTION = {"egress-connections", 0, "N", "the mos
                                           "1024"};
 const Option EGRESS_BANDWIDTH_OPTION = {
     "egress-bandwidth", 0, "MIB", "the most MiB a second that one sandbox sends and receives; 0 for no limit", "256"};
-
-/* Each value, and the variable, may be a list. */
-static void read_list(const Invocation *invocation, const Option *option, Strings *items)
-{
-    AUTO_STRINGS Strings values = {0};
-    char *position;
-
-    option_texts(invocation, option, &values);
-    for (size_t i = 0; i < values.count; i++) {
-        for (char *item = strtok_r(values.items[i], ", \t\r\n", &position); item;
-             item = strtok_r(NULL, ", \t\r\n", &position))
-            strings_add(items, item);
-    }
-}
 
 static void read_machines_dns(EgressSettings *settings)
 {
@@ -63,7 +48,7 @@ static int read_dns(const Invocation *invocation, EgressSettings *settings, Erro
 {
     AUTO_STRINGS Strings servers = {0};
 
-    read_list(invocation, &DNS_OPTION, &servers);
+    option_list(invocation, &DNS_OPTION, &servers);
     if (servers.count > ARRAY_LEN(settings->dns))
         return error_set(err, ERROR_INVALID, "--dns takes at most %zu servers", ARRAY_LEN(settings->dns));
     for (size_t i = 0; i < servers.count; i++) {
@@ -89,7 +74,7 @@ static int read_ranges(const Invocation *invocation, Perimeter *perimeter, Error
 {
     AUTO_STRINGS Strings ranges = {0};
 
-    read_list(invocation, &EGRESS_ALLOW_RANGE_OPTION, &ranges);
+    option_list(invocation, &EGRESS_ALLOW_RANGE_OPTION, &ranges);
     if (ranges.count > ARRAY_LEN(perimeter->opened))
         return error_set(err, ERROR_INVALID, "--egress-allow-range takes at most %zu ranges",
                          ARRAY_LEN(perimeter->opened));
@@ -100,21 +85,6 @@ static int read_ranges(const Invocation *invocation, Perimeter *perimeter, Error
     return 0;
 }
 
-static int read_authorities(const char *path, EgressSettings *settings, Error *err)
-{
-    AUTO_BUFFER Buffer pem = {0};
-
-    if (!path)
-        return 0;
-    if (file_read(AT_FDCWD, path, CA_FILE_MAX, &pem, err) < 0)
-        return error_wrap(err, "--upstream-ca");
-    if (!strstr(buffer_text(&pem), "-----BEGIN CERTIFICATE-----"))
-        return error_set(err, ERROR_INVALID, "--upstream-ca: %s has no certificate in PEM (openssl x509 converts DER)",
-                         path);
-    settings->upstream_ca = text_duplicate(buffer_text(&pem));
-    return 0;
-}
-
 int egress_read_options(const Invocation *invocation, EgressSettings *settings, Error *err)
 {
     if (read_dns(invocation, settings, err) < 0 || read_ranges(invocation, &settings->perimeter, err) < 0 ||
@@ -122,7 +92,7 @@ int egress_read_options(const Invocation *invocation, EgressSettings *settings, 
                       err) < 0 ||
         option_number(invocation, &EGRESS_BANDWIDTH_OPTION, 0, BANDWIDTH_MAX, &settings->bandwidth_mib, err) < 0)
         return -1;
-    return read_authorities(option_text(invocation, &UPSTREAM_CA_OPTION), settings, err);
+    return option_authorities(invocation, &UPSTREAM_CA_OPTION, &settings->upstream_ca, err);
 }
 
 int egress_protect(EgressSettings *settings, int listener, Error *err)

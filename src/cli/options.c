@@ -2,8 +2,13 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/file.h"
 #include "base/text.h"
 #include "cli/command.h"
+
+enum {
+    AUTHORITIES_MAX = 4 * 1024 * 1024,
+};
 
 static const char *variable_of(const Option *option)
 {
@@ -156,4 +161,33 @@ int option_file(const Invocation *invocation, const Option *option, char **path,
         return 0;
     *path = given[0] == '/' || !cwd ? text_duplicate(given) : text_printf("%s/%s", cwd, given);
     return access(*path, R_OK) < 0 ? error_system(err, "--%s %s", option->name, given) : 0;
+}
+
+void option_list(const Invocation *invocation, const Option *option, Strings *items)
+{
+    AUTO_STRINGS Strings values = {0};
+    char *position;
+
+    option_texts(invocation, option, &values);
+    for (size_t i = 0; i < values.count; i++) {
+        for (char *item = strtok_r(values.items[i], ", \t\r\n", &position); item;
+             item = strtok_r(NULL, ", \t\r\n", &position))
+            strings_add(items, item);
+    }
+}
+
+int option_authorities(const Invocation *invocation, const Option *option, char **pem, Error *err)
+{
+    const char *path = option_text(invocation, option);
+    AUTO_BUFFER Buffer text = {0};
+
+    if (!path)
+        return 0;
+    if (file_read(AT_FDCWD, path, AUTHORITIES_MAX, &text, err) < 0)
+        return error_wrap(err, "--%s", option->name);
+    if (!strstr(buffer_text(&text), "-----BEGIN CERTIFICATE-----"))
+        return error_set(err, ERROR_INVALID, "--%s: %s has no certificate in PEM (openssl x509 converts DER)",
+                         option->name, path);
+    *pem = text_duplicate(buffer_text(&text));
+    return 0;
 }

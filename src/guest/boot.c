@@ -58,6 +58,14 @@ static const struct {
     {"/dev/stderr", "/proc/self/fd/2"},
 };
 
+/* Container engines get plain ext4, since their overlays cannot sit on ours. */
+static const struct {
+    const char *name, *target;
+} ENGINE_DIRECTORIES[] = {
+    {"docker", "/var/lib/docker"},
+    {"containers", "/var/lib/containers"},
+};
+
 static const struct {
     const char *path, *value;
 } SETTINGS[] = {
@@ -162,8 +170,7 @@ static int mount_private(Error *err)
         return -1;
     if (ioctl(disks.private, EXT4_IOC_RESIZE_FS, &(uint64_t){device.size / EXT4_BLOCK_SIZE}) < 0)
         return error_system(err, "grow the private disk");
-    if (directory_make(disks.private, "upper", 0755, err) < 0 || directory_make(disks.private, "work", 0700, err) < 0 ||
-        directory_make(disks.private, "docker", 0710, err) < 0)
+    if (directory_make(disks.private, "upper", 0755, err) < 0 || directory_make(disks.private, "work", 0700, err) < 0)
         return -1;
     return (disks.upper = directory_open(disks.private, "upper", err)) < 0 ? -1 : 0;
 }
@@ -185,20 +192,26 @@ static int enter_overlay(Error *err)
     return 0;
 }
 
-/* The kernel's other modules, and a plain ext4 directory for container engines, whose overlays cannot sit on ours. */
+/* The kernel's other modules, and the engines' directories. */
 static int mount_extras(Error *err)
 {
-    char modules_path[128], docker_source[64];
+    char modules_path[128];
     struct utsname system;
     Device modules;
 
     uname(&system);
     TEXT_FORMAT(modules_path, "/lib/modules/%s", system.release);
-    TEXT_FORMAT(docker_source, "/proc/self/fd/%d/docker", disks.private);
     if (find_device(LABEL_MODULES, &modules, err) < 0 ||
         mount_one(&(Mount){modules.path, modules_path, "ext4", MS_RDONLY, NULL}, err) < 0)
         return -1;
-    return mount_one(&(Mount){docker_source, "/var/lib/docker", NULL, MS_BIND, NULL}, err);
+    FOR_EACH (engine, ENGINE_DIRECTORIES) {
+        AUTO(free) char *source = text_printf("/proc/self/fd/%d/%s", disks.private, engine->name);
+
+        if (directory_make(disks.private, engine->name, 0711, err) < 0 ||
+            mount_one(&(Mount){source, engine->target, NULL, MS_BIND, NULL}, err) < 0)
+            return -1;
+    }
+    return 0;
 }
 
 int boot_root(Error *err)

@@ -65,6 +65,35 @@ static int flush(Walk *walk, Error *err)
     return result;
 }
 
+static bool is_within(const char *path, const char *directory)
+{
+    const char *rest = text_after(path, directory);
+
+    return rest && (*rest == '/' || *rest == '\0' || text_equal(directory, "/"));
+}
+
+/* The agent makes these, and the directories that lead to them, where an image has none. */
+static bool is_mounted_on(const char *path)
+{
+    static const char *const places[] = {"/dev",
+                                         "/proc",
+                                         "/run",
+                                         "/sys",
+                                         "/etc/hostname",
+                                         "/etc/hosts",
+                                         "/etc/resolv.conf",
+                                         "/lib/modules",
+                                         "/usr/lib/modules",
+                                         "/var/lib/containers",
+                                         "/var/lib/docker"};
+
+    FOR_EACH (place, places) {
+        if (is_within(*place, path))
+            return true;
+    }
+    return false;
+}
+
 static int compare(Walk *walk, const Views *parent, const char *name, const char *path, Error *err)
 {
     struct stat then, now;
@@ -72,6 +101,8 @@ static int compare(Walk *walk, const Views *parent, const char *name, const char
     bool is = parent->merged >= 0 && fstatat(parent->merged, name, &now, AT_SYMLINK_NOFOLLOW) == 0;
     char before[128] = "", after[128] = "";
 
+    if (!was && is_mounted_on(path))
+        return 0;
     if (was)
         fingerprint(&then, before, sizeof before);
     if (is)
@@ -85,13 +116,6 @@ static int compare(Walk *walk, const Views *parent, const char *name, const char
     frame_put_text(&walk->item, FIELD_FINGERPRINT, after);
     frame_encode(&walk->item, &walk->batch);
     return walk->batch.size < BATCH_SIZE ? 0 : flush(walk, err);
-}
-
-static bool is_within(const char *path, const char *directory)
-{
-    const char *rest = text_after(path, directory);
-
-    return rest && (*rest == '/' || *rest == '\0' || text_equal(directory, "/"));
 }
 
 static bool hides_template(int upper)

@@ -139,6 +139,19 @@ void node_drop_snapshot(Node *node, const Id *id)
     evict(node);
 }
 
+void node_drop_boot_snapshots(Node *node, const Id *image)
+{
+    AUTO(free) char *prefix = text_printf(BOOT_SNAPSHOTS_OF_IMAGE, image->text);
+
+    {
+        LOCK(&node->lock);
+
+        for (Snapshot *snapshot = TAILQ_FIRST(&node->snapshots); snapshot; snapshot = TAILQ_NEXT(snapshot, link))
+            snapshot->is_dropped |= text_after(snapshot->id.text, prefix) != NULL;
+    }
+    evict(node);
+}
+
 uint64_t cache_size_of(Node *node, const Id *id)
 {
     LOCK(&node->lock);

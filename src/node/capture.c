@@ -144,7 +144,8 @@ static Id boot_snapshot_id(const Node *node, const Shape *shape, const WarmUp *w
                                digest_text(digest_of(buffer_bytes(&node->authority_pem))).text);
     Id id = {0};
 
-    TEXT_FORMAT(id.text, BOOT_SNAPSHOT_PREFIX "%.32s", digest_text(digest_of(bytes_of_text(recipe))).text);
+    TEXT_FORMAT(id.text, BOOT_SNAPSHOTS_OF_IMAGE "%.32s", shape->image.text,
+                digest_text(digest_of(bytes_of_text(recipe))).text);
     return id;
 }
 

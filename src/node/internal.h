@@ -11,6 +11,7 @@
 #include "node/node.h"
 
 #define BOOT_SNAPSHOT_PREFIX "boot_"
+#define BOOT_SNAPSHOTS_OF_IMAGE BOOT_SNAPSHOT_PREFIX "%.24s"
 
 enum {
     /* A loaded host, or an emulated one, is slow; a dead VM ends every wait at once. */

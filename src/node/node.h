@@ -60,6 +60,8 @@ typedef struct {
 } BootSnapshot;
 
 BootSnapshot node_find_boot_snapshot(Node *node, const Shape *shape, const WarmUp *warm_up);
+/* All of an image that has been deleted. */
+void node_drop_boot_snapshots(Node *node, const Id *image);
 
 typedef struct {
     Vault *vault;
