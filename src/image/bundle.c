@@ -77,6 +77,9 @@ static void list_names(const json_t *entry, Strings *names)
         if (json_is_string(json_array_get(tags, i)))
             strings_add(names, json_string_value(json_array_get(tags, i)));
     }
+    /* What was saved by its id goes by that. */
+    if (names->count == 0 && json_get_text(entry, "Config"))
+        strings_printf(names, "%.12s", basename(json_get_text(entry, "Config")));
     FOR_EACH (key, annotations) {
         if (json_get_text(json_object_get(entry, "annotations"), *key))
             strings_add(names, json_get_text(json_object_get(entry, "annotations"), *key));

@@ -342,6 +342,9 @@ def test_a_bad_archive_or_request_is_explained(api, hosts, leaves_nothing):
     whole = tar([member("a", b"x" * 512), member("b")])
     assert "truncated" in import_error(api, "x", whole[:1024])
     assert "not a tar archive" in import_error(api, "x", b"<html>" * 1000)
+    unnamed = [{"Config": f"{digit * 64}.json", "Layers": []} for digit in "12"]
+    saved = tar([member("manifest.json", json.dumps(unnamed).encode())])
+    assert "pick one (--pick): 111111111111, 222222222222" in import_error(api, "x", saved)
     assert "empty" in import_error(api, "x", b"")
     assert "--max-image" in import_error(api, "x", zstd(tar([member("zeros", bytes(65 << 20))])))
     image = f"{hosts.plain.name}/app:app"
