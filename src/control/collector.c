@@ -33,8 +33,13 @@ static int collect(Control *control, const char *tenant, Error *err)
     uint64_t size;
     int64_t artifacts;
 
-    if (vault_collect(control->vault, tenant, list_roots, control->store, &size, err) < 0 ||
-        store_measure_artifacts(control->store, tenant, &artifacts, err) < 0)
+    if (vault_collect(control->vault, tenant, list_roots, control->store, &size, err) < 0)
+        return -1;
+
+    /* Else one that is added just now would be left out, and later taken off all the same. */
+    LOCK(&control->artifacts_lock);
+
+    if (store_measure_artifacts(control->store, tenant, &artifacts, err) < 0)
         return -1;
     return store_count_stored(control->store, tenant, (int64_t)size + artifacts, false, err);
 }
