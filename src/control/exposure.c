@@ -37,8 +37,7 @@ static bool is_public(const json_t *ingress, uint16_t port)
     return json_is_true(json_object_get(exposure ? exposure : ingress, "public"));
 }
 
-/* The host's name says which sandbox it is for, so it needs only the signature, and the prefix that marks it as ours.
- */
+/* The host name says whose it is, so it is only the signature, and the prefix that marks it as ours. */
 static Token sign(const Control *control, const Id *sandbox, const char *opening)
 {
     AUTO(free) char *purpose = text_printf("ports %s", opening);

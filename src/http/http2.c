@@ -23,8 +23,8 @@ enum {
     EVENTS_MAX = 64,
     QUEUED_FRAMES_MAX = 8 * STREAMS_MAX,
     /* A client may abandon this many streams at once, and one more in each interval. */
-    ABANDONED_MAX = 2 * STREAMS_MAX,
-    ABANDON_INTERVAL = 20,
+    ABANDONED_MAX = 1000,
+    ABANDON_INTERVAL = 30,
     SWEEP_INTERVAL = 5 * 1000,
 };
 

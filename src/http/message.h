@@ -52,8 +52,7 @@ int http_read_head(HttpReader *reader, Wait wait, Error *err);
 /* Gives 1 and a piece that is valid until the next call, or 0 at the end of the message. */
 int http_read_body(HttpReader *reader, Bytes *piece, Wait wait, Error *err);
 int http_read_whole_body(HttpReader *reader, size_t limit, Buffer *body, Wait wait, Error *err);
-/* For the protocol that follows an upgrade. The first is like http_read_body, and the second reads all it is told to.
- */
+/* For the protocol that follows an upgrade. The first is like http_read_body; the second fills `data`. */
 int http_read_some(HttpReader *reader, Bytes *piece, Wait wait, Error *err);
 int http_read_raw(HttpReader *reader, void *data, size_t size, Wait wait, Error *err);
 

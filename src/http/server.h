@@ -25,6 +25,5 @@ typedef struct {
 int http_listen(Endpoint *endpoint, Error *err);
 
 HttpServer *http_server_start(const HttpServerConfig *config, Error *err);
-/* Cuts every connection, waits for the handlers and frees the server. Fails, freeing nothing, if some are still busy.
- */
+/* Cuts every connection, waits for the handlers and frees the server. Fails, freeing nothing, if some stay busy. */
 int http_server_stop(HttpServer *server, Wait wait, Error *err);

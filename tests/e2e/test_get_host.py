@@ -8,7 +8,7 @@ from e2b import Sandbox
 
 from support import api as native
 from support.e2b import OLD_PYTHON, environment, output_of, pointed_at, run_js
-from support.ports import HTTP, HTTPS, UNUSED, Port, start_services
+from support.ports import HTTP, HTTPS, Port, start_services
 from support.site import NEW_KEY, SelfSignedServer, openssl
 
 PYTHON = """
@@ -63,30 +63,28 @@ def test_every_client_reaches_the_api_and_a_port_over_tls_with_what_berth_env_pr
         assert (seen["target"], seen["headers"]["x-forwarded-proto"]) == ("/python", "https")
 
 
-def test_private_traffic_needs_the_sandbox_s_own_token_and_gets_the_masked_host(server, api):
-    with pointed_at(server):
-        sandbox = Sandbox.create(network={"allow_public_traffic": False, "mask_request_host": "app:${PORT}"})
-        start_services(natively(api, sandbox.sandbox_id))
-        token = sandbox.traffic_access_token
-        get_host(api, sandbox, HTTP).request().refusal(403, "token")
-        envd = {"X-Access-Token": sandbox._envd_access_token}
-        seen = get_host(api, sandbox, HTTP, token).seen(headers=envd)["headers"]
-        assert (seen["host"], seen["x-forwarded-host"]) == (f"app:{HTTP}", sandbox.get_host(HTTP))
-        assert not {"x-access-token", "e2b-traffic-access-token"} & seen.keys()
-        get_host(api, sandbox, UNUSED, token).request().refusal(502, "The sandbox is running but port is not open")
-
-        [fork] = sandbox.fork()
-        get_host(api, fork, HTTP, token).request().refusal(403, "token")
-        get_host(api, fork, HTTP, fork.traffic_access_token).seen()
-        sandbox.kill()
-        get_host(api, sandbox, HTTP, token).request().refusal(502, "The sandbox was not found")
-
-
-def test_a_port_can_speak_tls_and_loopback_can_be_hidden(server, api, tmp_path):
+def test_the_settings_for_incoming_traffic_hold_and_a_fork_has_its_own_token(server, api, tmp_path):
     identity = tmp_path / "identity.pem"
     openssl(f"req -x509 {NEW_KEY} -keyout {identity} -out {identity}")
+    network = {
+        "allow_public_traffic": False,
+        "mask_request_host": "app:${PORT}",
+        "https_ports": [HTTPS],
+        "expose_localhost_ports": False,
+    }
     with pointed_at(server):
-        sandbox = Sandbox.create(network={"https_ports": [HTTPS], "expose_localhost_ports": False})
+        sandbox = Sandbox.create(network=network)
         start_services(natively(api, sandbox.sandbox_id)).write("/tmp/identity.pem", identity.read_bytes())
-        assert get_host(api, sandbox, HTTPS).seen("/secret", "POST", b"body")["target"] == "/secret"
-        get_host(api, sandbox, HTTP).request().refusal(502, "port is not open")
+        token = sandbox.traffic_access_token
+        get_host(api, sandbox, HTTPS).request().refusal(403, "token")
+        envd = {"X-Access-Token": sandbox._envd_access_token}
+        seen = get_host(api, sandbox, HTTPS, token).seen("/", "POST", b"body", envd)["headers"]
+        assert (seen["host"], seen["x-forwarded-host"]) == (f"app:{HTTPS}", sandbox.get_host(HTTPS))
+        assert not {"x-access-token", "e2b-traffic-access-token"} & seen.keys()
+        get_host(api, sandbox, HTTP, token).request().refusal(502, "The sandbox is running but port is not open")
+
+        [fork] = sandbox.fork()
+        get_host(api, fork, HTTPS, token).request().refusal(403, "token")
+        get_host(api, fork, HTTPS, fork.traffic_access_token).seen()
+        sandbox.kill()
+        get_host(api, sandbox, HTTPS, token).request().refusal(502, "The sandbox was not found")

@@ -1,4 +1,4 @@
-"""Runs in a guest: a web server and two TCP services, each on another of its addresses."""
+"""Runs in a guest: two web servers and two TCP services, each on another of its addresses."""
 
 import base64
 import contextlib
