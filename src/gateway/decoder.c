@@ -6,6 +6,8 @@
 #include <zstd.h>
 
 enum {
+    GZIP_FIRST = 0x1f,
+    ZLIB_METHOD = 0x0f,
     ZLIB_OR_GZIP = 32 + MAX_WBITS,
     ZSTD_WINDOW_BITS_MAX = 23, /* as RFC 9659 has it */
 };
@@ -26,12 +28,15 @@ struct Decoder {
     ZSTD_DCtx *zstd;
 };
 
-/* One gzip member may follow another. */
+/* One gzip member may follow another. Some servers send "deflate" with no zlib header, and clients take that. */
 static bool step_zlib(Decoder *decoder, Work *work)
 {
     z_stream *zlib = &decoder->zlib;
+    bool is_bare = !zlib->state && work->in[0] != GZIP_FIRST && (work->in[0] & ZLIB_METHOD) != Z_DEFLATED;
 
-    if (!zlib->state ? inflateInit2(zlib, ZLIB_OR_GZIP) != Z_OK : decoder->is_complete && inflateReset(zlib) != Z_OK)
+    if (!zlib->state && inflateInit2(zlib, is_bare ? -MAX_WBITS : ZLIB_OR_GZIP) != Z_OK)
+        return false;
+    if (decoder->is_complete && inflateReset(zlib) != Z_OK)
         return false;
     zlib->next_in = (Bytef *)work->in;
     zlib->avail_in = (uInt)work->in_left;

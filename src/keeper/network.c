@@ -119,14 +119,18 @@ int network_load_rules(Error *err)
                               "    iifname \"%s\" ip saddr %s goto leaving\n"
                               "  }\n"
                               "  chain leaving {\n"
+                              "    ip daddr %s goto refusing\n"
                               "    meta l4proto tcp tproxy to :%d accept\n"
                               "    meta l4proto udp tproxy to :%d accept\n"
+                              "    goto refusing\n"
+                              "  }\n"
+                              "  chain refusing {\n"
                               "    meta l4proto tcp reject with tcp reset\n"
                               "    reject\n"
                               "  }\n"
                               "}\n",
                               AGENT_LINK.name, AGENT_LINK.host.address, AGENT_PORT, WORKLOAD_LINK.name,
-                              WORKLOAD_LINK.guest.address, GATEWAY_PORT, GATEWAY_PORT);
+                              WORKLOAD_LINK.guest.address, AGENT_LINK.guest.address, GATEWAY_PORT, GATEWAY_PORT);
 
     return program_run(&(Program){ARGV("nft", "-f", "-"), bytes_of_text(rules), &output}, err);
 }
