@@ -42,9 +42,10 @@ def test_the_log_tells_what_happened_and_outlasts_a_rollback_and_the_sandbox(onl
     entries = egress_log(sandbox)
     assert [entry["sequence"] for entry in entries] == list(range(1, len(entries) + 1))
     assert {entry["type"] for entry in entries} == {"lookup", "connection", "request"}
-    [request] = [entry for entry in entries if entry["type"] == "request"]
+    opened, closed = [entry for entry in entries if entry["type"] == "request"]
     expected = {"verdict": "allowed", "rule": "egress.allow[0]", "host": API, "path": "/a", "secrets": [name]}
-    assert expected.items() <= request.items() and request["bytes_received"] >= 5000
+    assert {**expected, "phase": "open"}.items() <= opened.items()
+    assert {**expected, "phase": "close", "status": 200}.items() <= closed.items() and closed["bytes_received"] >= 5000
     assert value not in json.dumps(entries) and "private" not in json.dumps(entries)
 
     sandbox.act("rollback", snapshot_name="start")
@@ -102,6 +103,7 @@ def test_a_follower_goes_on_through_a_restart_and_the_log_then_expires(start_ser
     sandbox, acme = server.api.create(network_policy=DENY_ALL), new_tenant(server, "acme")
     follower = client_of(server).start("egress", sandbox.id, "--follow", "--json", bufsize=0)
     reachable(sandbox, "first.test")
+    assert egress_log(sandbox)
     first = follower.stdout.readline()
 
     erased = acme.create(network_policy=DENY_ALL)
