@@ -10,6 +10,7 @@
 #include "control/images.h"
 #include "control/stage.h"
 #include "control/start.h"
+#include "image/reference.h"
 
 enum {
     PULLS_KEPT_FOR = 7 * 24 * 60 * 60 * 1000,
@@ -25,7 +26,8 @@ typedef struct {
 typedef struct {
     Workshop workshop;
     Part parts[RECIPE_STAGES_MAX];
-    size_t count; /* up to the one that is the template */
+    size_t count;          /* up to the one that is the template */
+    ImageReference origin; /* that it descends from, if that reads as an image. The login is for its registry */
 } Builder;
 
 void build_order_free(BuildOrder *order)
@@ -122,16 +124,30 @@ static int divide(Builder *builder, Error *err)
             builder->parts[builder->count++].first = step;
         if (builder->count > 0)
             builder->parts[builder->count - 1].end = step + 1;
-        else if (scope_apply(&builder->workshop.global, step, err) < 0)
+        else if (build_check(builder->workshop.build, err) < 0 || scope_apply(&builder->workshop.global, step, err) < 0)
             return blame(step, err);
     }
     return builder->count > 0 ? 0 : error_set(err, ERROR_INVALID, "there is nothing to start from");
+}
+
+static void find_origin(Builder *builder)
+{
+    Error ignored;
+
+    for (const Part *part = &builder->parts[builder->count - 1]; part;) {
+        AUTO(free) char *reference = scope_expand(&builder->workshop.global, part->first->words.items[0], &ignored);
+
+        part = reference ? find_earlier(builder, part, part->first, reference) : NULL;
+        if (!part && (!reference || reference_parse(reference, &builder->origin, &ignored) < 0))
+            builder->origin = (ImageReference){0};
+    }
 }
 
 static int plan(Builder *builder, Error *err)
 {
     if (divide(builder, err) < 0)
         return -1;
+    find_origin(builder);
     builder->parts[builder->count - 1].is_needed = true;
     for (size_t i = builder->count; i-- > 0;) {
         const Part *part = &builder->parts[i];
@@ -148,8 +164,10 @@ static int pull(Builder *builder, const Step *step, const char *reference, Image
 {
     Build *build = builder->workshop.build;
     const BuildOrder *order = builder->workshop.order;
-    bool is_last = step == builder->parts[builder->count - 1].first;
-    Pull wanted = {reference, is_last ? order->username : NULL, is_last ? order->password : NULL, PULLS_KEPT_FOR};
+    ImageReference parsed;
+    bool logs_in =
+        reference_parse(reference, &parsed, err) == 0 && text_equal(parsed.registry, builder->origin.registry);
+    Pull wanted = {reference, logs_in ? order->username : NULL, logs_in ? order->password : NULL, PULLS_KEPT_FOR};
     Progress progress = build_as_progress(build);
 
     if (image_pull(build_caller(build), &wanted, &progress, image, err) == 0)
@@ -158,6 +176,14 @@ static int pull(Builder *builder, const Step *step, const char *reference, Image
         return -1;
     build_log(build, BUILD_WARNING, "Using the template \"%s\" instead: %s", step->fallback, err->message);
     return image_of_template(build_caller(build), step->fallback, image, err);
+}
+
+/* As in `-t nginx` with "FROM nginx". Were that the template, each build would pile on the one before. */
+static bool is_own_target(const Builder *builder, const char *reference)
+{
+    const char *target = build_record(builder->workshop.build)->template;
+
+    return text_equal(reference, target) || text_equal(text_after(target, reference), ":" DEFAULT_TAG);
 }
 
 static int find_image(Builder *builder, const Step *step, const char *reference, Image *image, Error *err)
@@ -169,8 +195,12 @@ static int find_image(Builder *builder, const Step *step, const char *reference,
         image->config = json_object();
         return image_stack(caller, NULL, NULL, 0, &progress, &image->root, err);
     }
-    if (step->base != BASE_IMAGE && image_of_template(caller, reference, image, err) == 0)
+    if (step->base == BASE_ANY && is_own_target(builder, reference) && !text_equal(reference, BASE_TEMPLATE))
+        return pull(builder, step, reference, image, err);
+    if (step->base != BASE_IMAGE && image_of_template(caller, reference, image, err) == 0) {
+        build_log(builder->workshop.build, BUILD_INFO, "Using the template %s", reference);
         return 0;
+    }
     if (step->base == BASE_TEMPLATE_ONLY ||
         (step->base == BASE_ANY && err->kind != ERROR_NOT_FOUND && err->kind != ERROR_INVALID))
         return -1;

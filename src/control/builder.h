@@ -18,7 +18,7 @@ typedef struct {
     json_t *arguments;
     char *stage; /* at which to stop; else the last */
     bool ignores_cache;
-    char *username, *password; /* for the registry of the last FROM */
+    char *username, *password; /* for the registry of the image that the last stage descends from */
     json_t *steps_policy;
 
     /* These go into the template. A start command of "" takes away the one that it would have. */

@@ -48,5 +48,5 @@ int builds_prune(Control *control, Error *err);
 /* build_log.c */
 void build_log_close(Build *build, bool has_failed);
 
-/* uploads.c. Drops those that were last used before that time. */
+/* uploads.c. Drops those that were last used before that time, and frees what no reader has any more. */
 void uploads_drop(Builds *builds, int64_t before);

@@ -158,7 +158,10 @@ static size_t count_running_locked(const Builds *builds, const Id *tenant)
     return count;
 }
 
-/* The next turn goes to the oldest build of the tenants who have the fewest running. */
+/*
+ * The next turn goes to the oldest build of the tenants who have the fewest running. For a tenant who has none there
+ * are twice as many turns, so that nobody can hold them all.
+ */
 static bool try_for_turn(Build *build)
 {
     Builds *builds = build->caller.control->builds;
@@ -166,8 +169,9 @@ static bool try_for_turn(Build *build)
     const Build *next = NULL;
 
     LOCK(&builds->lock);
+    size_t turns = count_running_locked(builds, &build->caller.tenant) == 0 ? 2 * at_once : at_once;
 
-    if (count_running_locked(builds, NULL) >= at_once)
+    if (count_running_locked(builds, NULL) >= turns)
         return false;
     for (const Build *other = TAILQ_FIRST(&builds->all); other; other = TAILQ_NEXT(other, link)) {
         size_t running = other->has_turn ? SIZE_MAX : count_running_locked(builds, &other->caller.tenant);
@@ -251,6 +255,7 @@ static void *run(void *argument)
     int result = wait_for_turn(build, &err) < 0 ? -1 : build->work.run(build, build->work.context, &err);
 
     build->work.free(build->work.context);
+    uploads_drop(control->builds, 0);
     record_end(build, result, &err);
     leave(build);
     build_free(build);

@@ -1,21 +1,22 @@
 #include "control/context.h"
 
-#include <archive.h>
-#include <archive_entry.h>
 #include <fnmatch.h>
-#include <limits.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "base/file.h"
 #include "base/text.h"
+#include "control/internal.h"
 #include "control/uploads.h"
 #include "dockerfile/paths.h"
+#include "node/unpack.h"
 #include "wire/attribute.h"
 
 enum {
     INDEX_BYTES_MAX = 128 * 1024 * 1024, /* of the memory that one archive's members take */
+    TEXT_COST_MIN = 256,
     LINKS_FOLLOWED_MAX = 40,
-    BLOCK_SIZE = 64 * 1024,
+    ATTRIBUTES_BYTES_MAX = 256 * 1024, /* of one file, as a frame has them */
 };
 
 typedef struct {
@@ -33,20 +34,10 @@ struct Context {
     int contents;
     uint64_t size, room;
     size_t index_bytes;
-    bool keeps_owners;
+    bool keeps_owners, is_empty;
     Member *members; /* by path */
     size_t count;
 };
-
-/* A part of a file, as libarchive's input. */
-typedef struct {
-    Build *build;
-    int fd;
-    uint64_t offset, end;
-    char block[BLOCK_SIZE];
-} Input;
-
-DEFINE_AUTO(struct archive, archive_free)
 
 static void member_free(Member *member)
 {
@@ -64,26 +55,17 @@ void context_free(Context *context)
     free(context);
 }
 
-static int archive_failed(struct archive *archive, Error *err)
+static int charge(Context *context, size_t bytes, Error *err)
 {
-    const char *reason = archive_error_string(archive);
-
-    return error_set(err, ERROR_INVALID, "the archive is damaged: %s", reason ? reason : "it ends too soon");
+    context->index_bytes += bytes;
+    if (context->index_bytes > INDEX_BYTES_MAX)
+        return error_set(err, ERROR_TOO_LARGE, "the archive has too many files: leave some out (.dockerignore)");
+    return 0;
 }
 
-static la_ssize_t read_input(struct archive *archive, void *argument, const void **data)
+static size_t size_of_text(const char *text)
 {
-    Input *input = argument;
-    size_t size = MIN(input->end - input->offset, sizeof input->block);
-    Error err;
-
-    if (build_check(input->build, &err) < 0 || file_read_at(input->fd, input->block, size, input->offset, &err) < 0) {
-        archive_set_error(archive, EIO, "%s", err.message);
-        return -1;
-    }
-    input->offset += size;
-    *data = input->block;
-    return (la_ssize_t)size;
+    return text ? MAX(2 * strlen(text), TEXT_COST_MIN) : 0;
 }
 
 /* Takes the member. */
@@ -92,11 +74,7 @@ static int add_member(Context *context, Member member, Error *err)
     if ((context->count & (context->count - 1)) == 0)
         context->members = reallocate(context->members, 2 * context->count + 1, sizeof member);
     context->members[context->count++] = member;
-    context->index_bytes += 2 * sizeof member + strlen(member.path) + (member.target ? strlen(member.target) : 0) +
-                            member.attributes.fields.capacity;
-    if (context->index_bytes > INDEX_BYTES_MAX)
-        return error_set(err, ERROR_TOO_LARGE, "the archive has too many files: leave some out (.dockerignore)");
-    return strlen(member.path) < PATH_MAX ? 0 : error_set(err, ERROR_INVALID, "a name in the archive is too long");
+    return charge(context, sizeof member + size_of_text(member.path) + size_of_text(member.target), err);
 }
 
 /* Those that the member before had too are there already. */
@@ -114,52 +92,68 @@ static int imply_parents(Context *context, const char *path, Error *err)
     return 0;
 }
 
-static int keep_contents(Context *context, struct archive *archive, Member *member, Error *err)
+static int add_attribute(Context *context, const char *name, Bytes value, Error *err)
 {
-    char block[BLOCK_SIZE];
+    Frame *attributes = &context->members[context->count - 1].attributes;
+    size_t before = attributes->fields.capacity;
 
-    for (la_ssize_t length; (length = archive_read_data(archive, block, sizeof block)) != 0;) {
-        if (length < 0)
-            return archive_failed(archive, err);
-        if ((uint64_t)length > context->room - context->size)
-            return error_set(err, ERROR_TOO_LARGE,
-                             "the archive unpacks to more than the %ju MiB that there is room for",
-                             (uintmax_t)(context->room / MIB));
-        if (file_write_at(context->contents, (Bytes){block, (size_t)length}, context->size, err) < 0)
-            return -1;
-        context->size += (uint64_t)length;
-        member->size += (uint64_t)length;
-    }
-    return 0;
+    attribute_put(attributes, name, value);
+    if (attributes->fields.size > ATTRIBUTES_BYTES_MAX)
+        return error_set(err, ERROR_INVALID, "a file in the archive has too many attributes");
+    return charge(context, attributes->fields.capacity - before, err);
 }
 
-static int read_member(Context *context, struct archive *archive, struct archive_entry *entry, Error *err)
+static int add_item(Context *context, const FlatItem *item, const char *name, const char *target, Error *err)
 {
-    const char *original = archive_entry_hardlink(entry), *name = archive_entry_pathname(entry);
-    AUTO(free) char *path = tidy_path(name ? name : "");
-    const void *value;
-    size_t size;
+    AUTO(free) char *path = tidy_path(name);
+    bool is_hard_link = item->type == FLAT_HARD_LINK;
 
+    if (item->size > context->room - context->size)
+        return error_set(err, ERROR_PROTOCOL, "the unpacker wrote more than it may");
     if (imply_parents(context, path, err) < 0)
         return -1;
 
     Member member = {
         .path = TAKE(path),
-        .target = original ? tidy_path(original) : text_duplicate(archive_entry_symlink(entry)),
-        .mode = original ? S_IFREG : archive_entry_mode(entry),
-        .uid = context->keeps_owners ? (uint32_t)archive_entry_uid(entry) : 0,
-        .gid = context->keeps_owners ? (uint32_t)archive_entry_gid(entry) : 0,
-        .time = (uint64_t)SECONDS(MIN(MAX(archive_entry_mtime(entry), 0), UINT32_MAX)),
-        .device = archive_entry_rdev(entry),
+        .target = is_hard_link ? tidy_path(target) : text_duplicate(S_ISLNK(item->mode) ? target : NULL),
+        .mode = is_hard_link ? S_IFREG : item->mode,
+        .uid = context->keeps_owners ? item->uid : 0,
+        .gid = context->keeps_owners ? item->gid : 0,
+        .time = (uint64_t)SECONDS(MIN(item->time, UINT32_MAX)),
+        .device = item->device,
         .offset = context->size,
+        .size = item->size,
         .order = context->count + 1,
     };
 
-    for (archive_entry_xattr_reset(entry); archive_entry_xattr_next(entry, &name, &value, &size) == ARCHIVE_OK;)
-        attribute_put(&member.attributes, name, (Bytes){value, size});
-    if (add_member(context, member, err) < 0)
-        return -1;
-    return S_ISREG(member.mode) ? keep_contents(context, archive, &context->members[context->count - 1], err) : 0;
+    context->size += item->size;
+    return add_member(context, member, err);
+}
+
+/* What the unpacker wrote is as hostile as what it read. */
+static int read_index(Context *context, int index, Error *err)
+{
+    AUTO(free) char *name = allocate(FLAT_TEXT_MAX + 1);
+    AUTO(free) char *value = allocate(FLAT_VALUE_MAX + 1);
+    uint64_t size = (uint64_t)lseek(index, 0, SEEK_END);
+    FlatItem item;
+
+    for (uint64_t at = 0; at < MIN(size, FLAT_INDEX_MAX); at += sizeof item + item.name_size + item.value_size) {
+        if (build_check(context->build, err) < 0 || file_read_at(index, &item, sizeof item, at, err) < 0)
+            return -1;
+        if (item.name_size > FLAT_TEXT_MAX ||
+            item.value_size > (item.type == FLAT_ATTRIBUTE ? FLAT_VALUE_MAX : FLAT_TEXT_MAX))
+            return error_set(err, ERROR_PROTOCOL, "the unpacker wrote a malformed index");
+        if (file_read_at(index, name, item.name_size, at + sizeof item, err) < 0 ||
+            file_read_at(index, value, item.value_size, at + sizeof item + item.name_size, err) < 0)
+            return -1;
+        name[item.name_size] = value[item.value_size] = '\0';
+        if ((item.type == FLAT_ATTRIBUTE ? add_attribute(context, name, (Bytes){value, item.value_size}, err)
+                                         : add_item(context, &item, name, value, err)) < 0)
+            return -1;
+    }
+    context->is_empty = size == 0;
+    return 0;
 }
 
 static int compare_members(const void *one, const void *other)
@@ -193,7 +187,7 @@ static Member *find(const Context *context, const char *path)
     return member < context->members + context->count && text_equal(member->path, path) ? member : NULL;
 }
 
-static int join_hard_link(const Context *context, Member *member, Error *err)
+static int join_hard_link(Context *context, Member *member, Error *err)
 {
     Member *original = find(context, member->target), name = *member;
 
@@ -207,7 +201,7 @@ static int join_hard_link(const Context *context, Member *member, Error *err)
     member->attributes.fields.size = 0;
     buffer_append(&member->attributes.fields, original->attributes.fields.data, original->attributes.fields.size);
     free(name.target);
-    return 0;
+    return charge(context, member->attributes.fields.capacity + size_of_text(member->target), err);
 }
 
 /* Of members with one name, the last counts. */
@@ -230,52 +224,33 @@ static int put_in_order(Context *context, Error *err)
     return 0;
 }
 
-static struct archive *open_archive(Input *input)
+static int flatten(Context *context, int fd, const FlatRequest *request, int index, Error *err)
 {
-    struct archive *archive = archive_read_new();
+    Progress progress = build_as_progress(context->build);
+    AUTO_UNPACK Unpack unpack = {0};
 
-    archive_read_support_format_tar(archive);
-    archive_read_support_filter_gzip(archive);
-    archive_read_support_filter_bzip2(archive);
-    archive_read_support_filter_xz(archive);
-    archive_read_support_filter_zstd(archive);
-    archive_read_open(archive, input, NULL, read_input, NULL);
-    return archive;
+    if (unpack_open(build_caller(context->build)->control->node, MAX(request->room, FLAT_INDEX_MAX), &progress, &unpack,
+                    err) < 0)
+        return -1;
+    return unpack_flat(&unpack, fd, request, index, context->contents, err);
 }
 
-/* A warning is about a name that is not in the locale's encoding, and the name is there all the same. */
-static bool is_header(int result)
+static Context *read_all(Build *build, int fd, const FlatRequest *request, bool keeps_owners, Error *err)
 {
-    return result == ARCHIVE_OK || result == ARCHIVE_WARN;
-}
-
-static Context *read_all(Input *input, uint64_t room, bool keeps_owners, Error *err)
-{
-    AUTO(archive_free) struct archive *archive = open_archive(input);
     AUTO(context_free) Context *context = allocate(sizeof *context);
-    struct archive_entry *entry;
-    int result;
+    AUTO_FD int index = scratch_open(err);
 
-    *context = (Context){input->build, scratch_open(err), .room = room, .keeps_owners = keeps_owners};
-    if (context->contents < 0 ||
-        add_member(context, (Member){.path = text_duplicate(""), .mode = S_IFDIR | 0755}, err) < 0)
+    *context = (Context){build, scratch_open(err), .room = request->room, .keeps_owners = keeps_owners};
+    if (index < 0 || context->contents < 0 || flatten(context, fd, request, index, err) < 0 ||
+        add_member(context, (Member){.path = text_duplicate(""), .mode = S_IFDIR | 0755}, err) < 0 ||
+        read_index(context, index, err) < 0 || put_in_order(context, err) < 0)
         return NULL;
-    while (is_header(result = archive_read_next_header(archive, &entry))) {
-        if (read_member(context, archive, entry, err) < 0)
-            return NULL;
-    }
-    return (result == ARCHIVE_EOF ? put_in_order(context, err) : archive_failed(archive, err)) < 0 ? NULL
-                                                                                                   : TAKE(context);
+    return TAKE(context);
 }
 
 Context *context_read(Build *build, int fd, uint64_t room, Error *err)
 {
-    struct stat status;
-
-    if (fstat(fd, &status) == 0)
-        return read_all(&(Input){build, fd, .end = (uint64_t)status.st_size}, room, false, err);
-    error_system(err, "measure the context");
-    return NULL;
+    return read_all(build, fd, &(FlatRequest){.size = (uint64_t)lseek(fd, 0, SEEK_END), .room = room}, false, err);
 }
 
 /* `sent` has the names under which the files that have several have gone so far. Null sends this one alone. */
@@ -330,21 +305,15 @@ static int add_directory(const Context *context, const Member *directory, Parcel
     return 0;
 }
 
-static bool is_archive(const Context *context, const Member *member)
+static int add_unpacked(const Context *context, const Member *member, const char *name, Parcel *parcel, Error *err)
 {
-    Input input = {context->build, context->contents, member->offset, .end = member->offset + member->size};
-    AUTO(archive_free) struct archive *archive = open_archive(&input);
-    struct archive_entry *entry;
+    FlatRequest request = {member->offset, member->size, context->room - context->size, .may_be_other = true};
+    AUTO(context_free) Context *inner = read_all(context->build, context->contents, &request, true, err);
 
-    return is_header(archive_read_next_header(archive, &entry));
-}
-
-static int add_unpacked(const Context *context, const Member *member, Parcel *parcel, Error *err)
-{
-    Input input = {context->build, context->contents, member->offset, .end = member->offset + member->size};
-    AUTO(context_free) Context *inner = read_all(&input, context->room, true, err);
-
-    return inner ? add_directory(inner, inner->members, parcel, err) : error_wrap(err, "%.200s", member->path);
+    if (!inner)
+        return error_wrap(err, "%.200s", member->path);
+    return inner->is_empty ? add_entry(context, member, name, NULL, parcel, err)
+                           : add_directory(inner, inner->members, parcel, err);
 }
 
 /* Follows every link on the way, as if the context were the root. */
@@ -375,8 +344,8 @@ static int add_named(const Context *context, const char *path, bool unpacks, Par
                          path);
     if (S_ISDIR(member->mode))
         return add_directory(context, member, parcel, err);
-    if (unpacks && S_ISREG(member->mode) && is_archive(context, member))
-        return add_unpacked(context, member, parcel, err);
+    if (unpacks && S_ISREG(member->mode))
+        return add_unpacked(context, member, basename(path), parcel, err);
     return add_entry(context, member, basename(path), NULL, parcel, err);
 }
 

@@ -1,6 +1,7 @@
 /*
- * A build's context: a tar archive, plain or compressed, from which COPY and ADD choose. It is never unpacked here. Its
- * names stay in memory and its contents in one scratch file, so no name or link in it can reach a file of the host.
+ * A build's context: a tar archive, plain or compressed, from which COPY and ADD choose. The jailed unpacker reads it.
+ * Its names then stay in memory and its contents in one scratch file, so no name or link in it can reach a file of the
+ * host.
  */
 #pragma once
 

@@ -45,7 +45,7 @@ int parcel_add(Parcel *parcel, const Frame *frame, Error *err)
 
     frame_encode(frame, &encoded);
     if (encoded.size > parcel->room - parcel->size)
-        return error_set(err, ERROR_TOO_LARGE, "the files are larger than the build's disk of %ju MiB",
+        return error_set(err, ERROR_TOO_LARGE, "the files take more than the %ju MiB that there is room for",
                          (uintmax_t)(parcel->room / MIB));
     if (build_check(parcel->build, err) < 0 || file_write_at(parcel->fd, buffer_bytes(&encoded), parcel->size, err) < 0)
         return -1;

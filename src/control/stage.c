@@ -10,7 +10,7 @@
 #include "dockerfile/expand.h"
 
 #define HOSTNAME "sandbox"
-#define PROGRAM_PATH "/run/berth/script" /* in memory, so in no image */
+#define PROGRAM_PATH "/dev/berth-script" /* in memory, so in no image */
 
 /* What a step is, and how it is done if it is not in the cache. */
 typedef struct {
@@ -212,9 +212,14 @@ static int take_delivery(Workshop *workshop, Stage *stage, Parcel *parcel, Desti
     return advance(workshop, stage, &(Work){identity, deliver, &(Delivery){parcel, destination}}, err);
 }
 
-static uint64_t room_of(const Stage *stage)
+static int open_parcel(Workshop *workshop, const Stage *stage, Parcel *parcel, Error *err)
 {
-    return stage->source.shape.size.disk_mib * MIB;
+    const Caller *caller = build_caller(workshop->build);
+    uint64_t left;
+
+    if (quota_storage_left(caller->control->store, caller->tenant.text, &left, err) < 0)
+        return -1;
+    return parcel_open(parcel, workshop->build, MIN(left, stage->source.shape.size.disk_mib * MIB), err);
 }
 
 static int take_workdir(Workshop *workshop, Stage *stage, Error *err)
@@ -222,7 +227,7 @@ static int take_workdir(Workshop *workshop, Stage *stage, Error *err)
     const json_t *config = stage->scope.config;
     AUTO_PARCEL Parcel parcel = PARCEL_NONE;
 
-    if (parcel_open(&parcel, workshop->build, room_of(stage), err) < 0 ||
+    if (open_parcel(workshop, stage, &parcel, err) < 0 ||
         parcel_add_made(&parcel, ".", S_IFDIR | 0755, (Bytes){0}, err) < 0)
         return -1;
     return take_delivery(workshop, stage, &parcel,
@@ -271,7 +276,7 @@ static int add_files(Workshop *workshop, const Stage *stage, const Step *step, c
     for (size_t i = 0; i + 1 < step->words.count; i++) {
         AUTO(free) char *pattern = scope_expand(&stage->scope, step->words.items[i], err);
 
-        if (!pattern)
+        if (!pattern || (*pattern && check_path(pattern, "a source", err) < 0))
             return -1;
         strings_add(&patterns, pattern);
     }
@@ -306,8 +311,8 @@ static int take_copy(Workshop *workshop, Stage *stage, const Step *step, const S
 
     if (!named || (step->owner && !(owner = scope_expand(scope, step->owner, err))) ||
         (step->mode && read_mode(scope, step->mode, &mode, err) < 0) ||
-        parcel_open(&parcel, workshop->build, room_of(stage), err) < 0 ||
-        add_files(workshop, stage, step, from, &parcel, err) < 0 || add_documents(stage, step, &parcel, err) < 0)
+        open_parcel(workshop, stage, &parcel, err) < 0 || add_files(workshop, stage, step, from, &parcel, err) < 0 ||
+        add_documents(stage, step, &parcel, err) < 0)
         return -1;
     if (parcel.sources == 0) {
         build_log(workshop->build, BUILD_WARNING, "No file matches, so nothing is copied");

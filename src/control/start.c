@@ -4,7 +4,6 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "control/egress.h"
-#include "control/internal.h"
 #include "control/script.h"
 
 enum {
@@ -26,6 +25,7 @@ typedef struct {
     Build *build;
     Wait wait;
     Script command;
+    Sandbox *sandbox; /* or null, for a template */
 } Start;
 
 static int check_command(const json_t *start, const char *name, Error *err)
@@ -100,6 +100,13 @@ static int launch(const Start *start, const char *name, const char *id, Script *
     return script_start(script, start->machine, &spec, err);
 }
 
+static bool is_awaited(Sandbox *sandbox)
+{
+    LOCK(&sandbox->lock);
+
+    return STAILQ_NEXT(STAILQ_FIRST(&sandbox->queue), link) != NULL;
+}
+
 /* Lets the time pass, and fails as soon as the start command does. One that exits with 0 has left a daemon, or is done.
  */
 static int watch_command(Start *start, int64_t duration, Error *err)
@@ -107,6 +114,8 @@ static int watch_command(Start *start, int64_t duration, Error *err)
     Script *command = &start->command;
     Wait wait = wait_at_most(start->wait, duration);
 
+    if (start->sandbox && is_awaited(start->sandbox))
+        return error_set(err, ERROR_CONFLICT, "another operation came before the ready check had passed");
     if (id_is_set(&command->id) && script_follow(command, wait, err) < 0)
         return -1;
     if (script_has_ended(command) && !script_has_succeeded(command))
@@ -193,10 +202,11 @@ static int run_and_wait(Start *start, Error *err)
     return wait_until_ready(start, seconds, err);
 }
 
-static int run(Control *control, Machine *machine, const json_t *config, Build *build, Error *err)
+static int run(Control *control, Machine *machine, const json_t *config, Build *build, Sandbox *sandbox, Error *err)
 {
-    Start start = {machine, json_object_get(config, "start"), build,
-                   build ? build_wait(build) : wait_or_cancel(WAIT_FOREVER, control->stop_fd), SCRIPT_NONE};
+    Start start = {machine,     json_object_get(config, "start"),
+                   build,       build ? build_wait(build) : wait_or_cancel(WAIT_FOREVER, control->stop_fd),
+                   SCRIPT_NONE, sandbox};
 
     start.command.build = build;
 
@@ -214,13 +224,15 @@ int start_template(Control *control, Machine *machine, const json_t *config, Bui
     if (egress_apply(control, machine, &tenant, build ? &build_record(build)->id : &(Id){0},
                      json_object_get(start, CONFIG_NETWORK_POLICY), err) < 0)
         return -1;
-    return run(control, machine, config, build, err);
+    return run(control, machine, config, build, NULL, err);
 }
 
-void start_again(Control *control, Machine *machine, const SandboxRecord *record)
+void start_again(const Job *job)
 {
+    const SandboxRecord *record = &job->next;
     Error err;
 
-    if (start_is_wanted(record->config) && run(control, machine, record->config, NULL, &err) < 0)
+    if (start_is_wanted(record->config) &&
+        run(job->control, job->machine, record->config, NULL, job->sandbox, &err) < 0)
         log_warning("sandbox %s has booted, but %s", record->id.text, err.message);
 }

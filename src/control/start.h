@@ -10,6 +10,7 @@
 #pragma once
 
 #include "control/builds.h"
+#include "control/internal.h"
 
 #define START_PROCESS "proc_start"
 
@@ -27,4 +28,4 @@ Id start_digest(const json_t *config);
 /* Returns once the check has passed, with the command running. `build` may be null. */
 int start_template(Control *control, Machine *machine, const json_t *config, Build *build, Error *err);
 /* After a sandbox has booted from its disk. It cannot fail: whatever the user broke there, they get their files. */
-void start_again(Control *control, Machine *machine, const SandboxRecord *record);
+void start_again(const Job *job);

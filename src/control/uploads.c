@@ -1,5 +1,8 @@
-/* An upload is a file with no name, held open. So neither a crash nor a failure can leave one behind. */
+/* An upload is a file with no name, held open. So neither a crash nor a failure can leave one behind.
+ * Each reader has a shared lock on it, by which it goes on counting against its tenant until the last has closed it. */
 #include "control/uploads.h"
+
+#include <sys/file.h>
 
 #include "base/digest.h"
 #include "base/file.h"
@@ -16,7 +19,8 @@ enum {
 
 struct Upload {
     TAILQ_ENTRY(Upload) link;
-    Id tenant, id; /* with no id it is still arriving */
+    Id tenant, id; /* with no id it is still arriving, or is dropped */
+    bool is_dropped;
     int fd;
     uint64_t size;
     int64_t used_at;
@@ -43,6 +47,10 @@ static Upload *find_locked(const Caller *caller, const char *id)
 
 static void drop_locked(Builds *builds, Upload *upload)
 {
+    upload->id = (Id){0};
+    upload->is_dropped = true;
+    if (flock(upload->fd, LOCK_EX | LOCK_NB) < 0)
+        return;
     TAILQ_REMOVE(&builds->uploads, upload, link);
     fd_close(&upload->fd);
     free(upload);
@@ -57,6 +65,7 @@ static Upload *begin(const Caller *caller, Error *err)
 
     if (fd < 0)
         return NULL;
+    uploads_drop(builds, 0);
 
     LOCK(&builds->uploads_lock);
 
@@ -150,6 +159,8 @@ static int reopen(const Caller *caller, const char *id, bool drops, Error *err)
 
     int fd = file_open(AT_FDCWD, path, O_RDONLY, 0, err);
 
+    if (fd >= 0)
+        flock(fd, LOCK_SH | LOCK_NB);
     upload->used_at = clock_wall();
     TAILQ_REMOVE(&builds->uploads, upload, link);
     TAILQ_INSERT_TAIL(&builds->uploads, upload, link);
@@ -174,7 +185,7 @@ void uploads_drop(Builds *builds, int64_t before)
 
     for (Upload *upload = TAILQ_FIRST(&builds->uploads), *next; upload; upload = next) {
         next = TAILQ_NEXT(upload, link);
-        if (id_is_set(&upload->id) && upload->used_at < before)
+        if (upload->is_dropped || (id_is_set(&upload->id) && upload->used_at < before))
             drop_locked(builds, upload);
     }
 }

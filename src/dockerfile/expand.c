@@ -8,7 +8,7 @@ enum {
     NESTING_MAX = 16,
     MATCHED_MAX = 4096, /* of a value, since it is tried at every length */
     PATTERN_MAX = 256,
-    TRIES_MAX = 1000 * 1000,
+    WORK_MAX = 16 * 1024 * 1024, /* for one word, in bytes that are copied or compared */
 };
 
 typedef struct {
@@ -17,7 +17,7 @@ typedef struct {
     char escape;
     bool is_document;
     int depth;
-    size_t tries;
+    size_t work;
 } Expansion;
 
 static int read_until(Expansion *expansion, char stop, bool is_pattern, Buffer *out, Error *err);
@@ -44,7 +44,7 @@ static bool matches(Expansion *expansion, const char *pattern, const char *text,
 {
     char part[MATCHED_MAX + 1];
 
-    if (++expansion->tries > TRIES_MAX)
+    if ((expansion->work += (length + 1) * (strlen(pattern) + 1)) > WORK_MAX)
         return false;
     memcpy(part, text, length);
     part[length] = '\0';
@@ -69,7 +69,7 @@ static void trim(Expansion *expansion, const char *value, const char *pattern, c
 static void replace(Expansion *expansion, const char *value, const char *pattern, const char *word, bool is_all,
                     Buffer *out)
 {
-    while (*value && out->size <= EXPANDED_MAX) {
+    while (*value && out->size <= EXPANDED_MAX && expansion->work <= WORK_MAX) {
         size_t length = strlen(value);
 
         while (length > 0 && !matches(expansion, pattern, value, length))
@@ -97,7 +97,7 @@ static int apply_pattern(Expansion *expansion, char sign, const char *value, Buf
         replace(expansion, value, buffer_text(&pattern), buffer_text(&word), is_doubled, out);
     else
         trim(expansion, value, buffer_text(&pattern), sign, is_doubled, out);
-    return expansion->tries > TRIES_MAX ? error_set(err, ERROR_INVALID, "its patterns take too long to match") : 0;
+    return 0;
 }
 
 static int read_braces(Expansion *expansion, Buffer *out, Error *err)
@@ -161,6 +161,7 @@ static int read_until(Expansion *expansion, char stop, bool is_pattern, Buffer *
 {
     for (char quote = 0; out->size <= EXPANDED_MAX;) {
         char c = *expansion->rest;
+        size_t before = out->size;
 
         if (!c)
             return quote || stop ? error_set(err, ERROR_INVALID, "a closing %c is missing", quote ? quote : stop) : 0;
@@ -175,6 +176,9 @@ static int read_until(Expansion *expansion, char stop, bool is_pattern, Buffer *
             buffer_append(out, &c, 1);
         else if (read_variable(expansion, out, err) < 0)
             return -1;
+        expansion->work += out->size - before;
+        if (expansion->work > WORK_MAX)
+            return error_set(err, ERROR_INVALID, "it takes too long to expand");
     }
     return error_set(err, ERROR_INVALID, "it expands to more than %d bytes", EXPANDED_MAX);
 }

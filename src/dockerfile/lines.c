@@ -6,6 +6,10 @@
 
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
+enum {
+    SHIFTS_MAX = 32, /* since each takes a look at all the lines that follow */
+};
+
 void lines_free(Lines *lines)
 {
     free(lines->text);
@@ -181,7 +185,9 @@ int lines_take_document(Lines *lines, const char *word, const char **rest, HereD
     here->document = (Document){name, NULL, text_equal(name, delimiter)};
     if (!*name || !read_document(&ahead, strips_tabs, here)) {
         /* "<<" by itself is also how a shell shifts numbers. */
-        return is_apart ? 0 : error_set(err, ERROR_INVALID, "no line \"%.80s\" ends the here-document", name);
+        if (is_apart && ++lines->shifts <= SHIFTS_MAX)
+            return 0;
+        return error_set(err, ERROR_INVALID, "no line \"%.80s\" ends the here-document", name);
     }
     here->document.name = TAKE(name);
     *lines = ahead;

@@ -10,6 +10,7 @@ typedef struct {
     const char *rest;
     int line; /* the number of the last that was taken */
     char escape;
+    int shifts; /* times that "<<" turned out to open nothing */
 } Lines;
 
 /* Also reads the parser directives. */

@@ -93,36 +93,50 @@ static int parse_command(Parser *parser, Error *err)
     return MIN(is_list, 0);
 }
 
-/* A here-document by itself is the script. Otherwise the shell gets the line with its documents, and reads them. */
-static int parse_run(Parser *parser, Error *err)
+static void set_script(Step *step, const char *script)
 {
-    Step *step = parser->step;
-    AUTO_BUFFER Buffer script = {0};
+    strings_free(&step->words);
+    strings_add(&step->words, script);
+    step->form = text_after(script, "#!") ? FORM_PROGRAM : FORM_SHELL;
+}
 
-    if (parse_command(parser, err) < 0)
-        return -1;
-    if (step->form == FORM_ARGUMENTS)
-        return step->words.count > 0 ? 0 : error_set(err, ERROR_INVALID, "RUN needs a command");
+/* A here-document by itself is the script. Otherwise the shell gets the line with its documents, and reads them. */
+static int take_script(Parser *parser, Error *err)
+{
+    AUTO_BUFFER Buffer script = {0};
+    bool has_documents = false;
+
     buffer_printf(&script, "%s\n", parser->rest);
-    for (bool is_first = true;; is_first = false) {
+    for (bool is_first = true; *parser->rest; is_first = false) {
         AUTO(free) char *word = word_take(&parser->rest, '\\');
         HereDocument here;
-        int found = word ? lines_take_document(&parser->lines, word, &parser->rest, &here, err) : 0;
+        int found = lines_take_document(&parser->lines, word ? word : "", &parser->rest, &here, err);
 
-        if (!word || found < 0)
-            return found;
+        if (found < 0)
+            return -1;
         if (found == 0)
             continue;
+        has_documents = true;
+        if (is_first && !*parser->rest) {
+            script.size = 0;
+            here.raw = bytes_of_text(here.document.text);
+        }
         buffer_append(&script, here.raw.data, here.raw.size);
-
-        bool is_alone = is_first && !*parser->rest;
-
-        strings_free(&step->words);
-        strings_add(&step->words, is_alone ? here.document.text : buffer_text(&script));
-        step->form = is_alone && text_after(here.document.text, "#!") ? FORM_PROGRAM : FORM_SHELL;
         free(here.document.name);
         free(here.document.text);
     }
+    if (has_documents)
+        set_script(parser->step, buffer_text(&script));
+    return 0;
+}
+
+static int parse_run(Parser *parser, Error *err)
+{
+    if (parse_command(parser, err) < 0)
+        return -1;
+    if (parser->step->form == FORM_SHELL)
+        return take_script(parser, err);
+    return parser->step->words.count > 0 ? 0 : error_set(err, ERROR_INVALID, "RUN needs a command");
 }
 
 static int take_sources(Parser *parser, Error *err)
@@ -331,7 +345,11 @@ static int parse_instruction(Parser *parser, const char *text, int line, Error *
     parser->step->note = instruction->note;
     if (!instruction->parse)
         return 0;
-    return take_flags(parser, err) < 0 ? -1 : instruction->parse(parser, err);
+    if (take_flags(parser, err) < 0 || instruction->parse(parser, err) < 0)
+        return -1;
+    if (parser->step->words.count + parser->step->document_count > STEP_WORDS_MAX)
+        return error_set(err, ERROR_INVALID, "an instruction can have at most %d words", STEP_WORDS_MAX);
+    return 0;
 }
 
 static int parse_all(Parser *parser, Error *err)

@@ -7,13 +7,15 @@
  */
 #include "guest/export.h"
 
+#include <sys/mount.h>
+#include <sys/utsname.h>
 #include <sys/xattr.h>
 #include <unistd.h>
 
 #include "base/file.h"
 #include "base/text.h"
 #include "guest/boot.h"
-#include "guest/run.h"
+#include "guest/entries.h"
 
 enum {
     DEPTH_MAX = 256,
@@ -63,9 +65,25 @@ static int mark_below(const char *directory, int depth, Error *err)
     return 0;
 }
 
+/* A build's /run is part of its image. And an image with no /lib may yet bring a link of that name. */
+static void clear_the_way(void)
+{
+    struct utsname system;
+    char modules[128];
+
+    umount2("/run", MNT_DETACH);
+    if (mkdir("/run/lock", 0) == 0)
+        chmod("/run/lock", 01777);
+    uname(&system);
+    TEXT_FORMAT(modules, "/lib/modules/%s", system.release);
+    if (fstatat(boot_disks()->image, "lib", &(struct stat){0}, AT_SYMLINK_NOFOLLOW) < 0)
+        umount2(modules, MNT_DETACH);
+}
+
 int handle_mark(Request *request, Error *err)
 {
     (void)request;
+    clear_the_way();
     strings_free(&marked);
     return mark_below(".", 0, err);
 }
@@ -75,6 +93,15 @@ static bool is_the_agents(const struct stat *upper)
     AUTO(free) char *text = fingerprint(upper);
 
     return strings_contain(&marked, text);
+}
+
+bool export_would_lack(const char *path)
+{
+    const char *name = path + strspn(path, "/");
+    struct stat status;
+
+    return fstatat(boot_disks()->image, name, &status, AT_SYMLINK_NOFOLLOW) < 0 &&
+           fstatat(boot_disks()->upper, name, &status, AT_SYMLINK_NOFOLLOW) == 0 && is_the_agents(&status);
 }
 
 static int send_merged(Sender *sender, const char *name, Field flag, Error *err)
@@ -144,8 +171,8 @@ static int export_below(Sender *sender, Level *level, Error *err)
 
 int handle_export(Request *request, Error *err)
 {
+    AUTO_FD int root = entries_enter_root(err);
     AUTO_SENDER Sender sender = {.request = request};
-    AUTO_FD int root = run_export(&sender, err) < 0 ? -1 : entries_enter_root(err);
 
     if (root < 0 || export_below(&sender, &(Level){.name = "", .is_sent = true}, err) < 0)
         return -1;

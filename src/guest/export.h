@@ -4,3 +4,6 @@
 #include "guest/server.h"
 
 Handler handle_mark, handle_export;
+
+/* True for what is there only because the agent made it. */
+bool export_would_lack(const char *path);

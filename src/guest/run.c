@@ -1,5 +1,7 @@
 #include "guest/run.h"
 
+#include <limits.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/file.h"
@@ -8,61 +10,59 @@
 
 enum {
     DEPTH_MAX = 8,
-    DIRECTORIES_MAX = 1024,
+    ROOM = 8 * 1024 * 1024,
+    ENTRY_COST = 4096,
 };
 
-static bool is_directory(int root, const char *path, struct stat *status)
+static bool copy_file(const char *path, size_t limit)
 {
-    return fstatat(root, path, status, AT_SYMLINK_NOFOLLOW) == 0 && S_ISDIR(status->st_mode);
+    AUTO_BUFFER Buffer contents = {0};
+    Error ignored;
+
+    return file_read(boot_disks()->image, path, limit, &contents, &ignored) == 0 &&
+           file_create(AT_FDCWD, path, buffer_bytes(&contents), 0600, &ignored) == 0;
 }
 
-/* Parents come first. The agent's own are left out. */
-static void list_below(int root, const char *directory, int depth, Strings *paths)
+static bool copy_link(const char *path)
+{
+    char target[PATH_MAX] = {0};
+
+    return readlinkat(boot_disks()->image, path, target, sizeof target - 1) > 0 && symlink(target, path) == 0;
+}
+
+static bool copy_one(const char *path, const struct stat *status)
+{
+    if (S_ISLNK(status->st_mode))
+        return copy_link(path);
+
+    bool is_made = S_ISDIR(status->st_mode) ? mkdir(path, 0700) == 0
+                                            : S_ISREG(status->st_mode) && copy_file(path, (size_t)status->st_size);
+
+    return is_made && chown(path, status->st_uid, status->st_gid) == 0 && chmod(path, status->st_mode) == 0;
+}
+
+static void copy_below(const char *directory, int depth, size_t *room)
 {
     AUTO_STRINGS Strings names = {0};
     struct stat status;
 
-    directory_list(root, directory, &names, &(Error){0});
-    for (size_t i = 0; i < names.count && depth < DEPTH_MAX && paths->count < DIRECTORIES_MAX; i++) {
+    directory_list(boot_disks()->image, directory, &names, &(Error){0});
+    for (size_t i = 0; i < names.count; i++) {
         AUTO(free) char *path = text_printf("%s/%s", directory, names.items[i]);
 
-        if (is_directory(root, path, &status) && !text_equal(path, "run/berth") && !text_equal(path, "run/lock")) {
-            strings_add(paths, path);
-            list_below(root, path, depth + 1, paths);
-        }
+        if (text_equal(path, "run/berth") || fstatat(boot_disks()->image, path, &status, AT_SYMLINK_NOFOLLOW) < 0 ||
+            (size_t)status.st_size + ENTRY_COST > *room || !copy_one(path, &status))
+            continue;
+        *room -= (size_t)status.st_size + ENTRY_COST;
+        if (S_ISDIR(status.st_mode) && depth < DEPTH_MAX)
+            copy_below(path, depth + 1, room);
     }
 }
 
 void run_seed(void)
 {
-    AUTO_STRINGS Strings paths = {0};
     struct stat status;
 
-    list_below(boot_disks()->image, "run", 0, &paths);
-    for (size_t i = 0; i < paths.count; i++) {
-        const char *path = paths.items[i];
-
-        if (is_directory(boot_disks()->image, path, &status) && mkdir(path, 0) == 0 &&
-            chown(path, status.st_uid, status.st_gid) == 0)
-            chmod(path, status.st_mode);
-    }
-}
-
-int run_export(Sender *sender, Error *err)
-{
-    AUTO_STRINGS Strings paths = {0};
-    struct stat now, then;
-
-    list_below(AT_FDCWD, "run", 0, &paths);
-    for (size_t i = 0; i < paths.count; i++) {
-        const char *path = paths.items[i];
-
-        if (!is_directory(AT_FDCWD, path, &now) ||
-            (is_directory(boot_disks()->image, path, &then) && now.st_mode == then.st_mode &&
-             now.st_uid == then.st_uid && now.st_gid == then.st_gid))
-            continue;
-        if (sender_add(sender, path, path, &now, 0, err) < 0)
-            return -1;
-    }
-    return 0;
+    if (fstatat(boot_disks()->image, "run", &status, AT_SYMLINK_NOFOLLOW) == 0 && S_ISDIR(status.st_mode))
+        copy_below("run", 0, &(size_t){ROOM});
 }

@@ -1,12 +1,8 @@
 /*
- * /run is in memory, and empty at each boot. But images are made for containers, where it is not, and their servers
- * count on directories such as /run/postgresql. So its directories, and only those, carry over both ways.
+ * /run is in memory. But images are made for containers, where it is not, and their servers count on what they have
+ * there, such as /run/postgresql.
  */
 #pragma once
 
-#include "guest/entries.h"
-
-/* From the image into memory. What cannot be made is left out. */
+/* Copies the image's directories, links and small files. What cannot be made is left out. */
 void run_seed(void);
-/* From memory into a layer: those that the image lacks, or has otherwise. */
-int run_export(Sender *sender, Error *err);

@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "guest/account.h"
 #include "guest/entries.h"
+#include "guest/export.h"
 #include "guest/files.h"
 #include "wire/attribute.h"
 
@@ -44,13 +45,11 @@ static int make_parents(const Unpacking *unpacking, const char *path, Error *err
     return 0;
 }
 
-static int receive_contents(const Unpacking *unpacking, const char *path, Error *err)
+/* With no file they are dropped. */
+static int receive_contents(const Unpacking *unpacking, int fd, const char *path, Error *err)
 {
-    AUTO_FD int fd = file_open(AT_FDCWD, path, O_WRONLY | O_CREAT | O_EXCL, 0600, err);
     AUTO_FRAME Frame frame = {0};
 
-    if (fd < 0)
-        return -1;
     for (uint64_t left = frame_number(&unpacking->entry, FIELD_SIZE); left > 0;) {
         if (frame_receive(unpacking->request->fd, &frame, WAIT_FOREVER, err) < 0)
             return -1;
@@ -59,11 +58,26 @@ static int receive_contents(const Unpacking *unpacking, const char *path, Error 
 
         if (frame.type != FRAME_DATA || data.size > left)
             return error_set(err, ERROR_INVALID, "%s did not come whole", path);
-        if (io_write(fd, data, WAIT_FOREVER, err) < 0)
+        if (fd >= 0 && io_write(fd, data, WAIT_FOREVER, err) < 0)
             return error_wrap(err, "%s", path);
         left -= data.size;
     }
     return 0;
+}
+
+/* Gives 0 for a file such as /etc/hosts, which the agent covers and will cover again. */
+static int make_way(const char *path, Error *err)
+{
+    if (unlink(path) == 0 || errno == ENOENT)
+        return 1;
+    if (errno == EBUSY)
+        return 0;
+
+    int failure = errno;
+
+    if (failure != EISDIR || !export_would_lack(path))
+        return error_errnum(err, failure, "replace %s", path);
+    return tree_remove(AT_FDCWD, path, err) < 0 ? -1 : 1;
 }
 
 static int create(const Unpacking *unpacking, const char *path, mode_t mode, Error *err)
@@ -71,10 +85,11 @@ static int create(const Unpacking *unpacking, const char *path, mode_t mode, Err
     const char *target = frame_text(&unpacking->entry, FIELD_TARGET);
     int result;
 
-    if (unlink(path) < 0 && errno != ENOENT)
-        return error_system(err, "replace %s", path);
-    if (S_ISREG(mode) && !target)
-        return receive_contents(unpacking, path, err);
+    if (S_ISREG(mode) && !target) {
+        AUTO_FD int fd = file_open(AT_FDCWD, path, O_WRONLY | O_CREAT | O_EXCL, 0600, err);
+
+        return fd < 0 ? -1 : receive_contents(unpacking, fd, path, err);
+    }
     if (S_ISREG(mode)) {
         AUTO(free) char *original = text_printf("%s/%s", unpacking->destination, target);
 
@@ -136,7 +151,12 @@ static int unpack_entry(const Unpacking *unpacking, Error *err)
     if (!S_ISDIR(mode) || !is_directory(path)) {
         if (text_equal(name, ".") && lstat(path, &old) == 0)
             return error_errnum(err, ENOTDIR, "%s", path);
-        if (make_parents(unpacking, path, err) < 0 || create(unpacking, path, mode, err) < 0)
+
+        int has_way = make_parents(unpacking, path, err) < 0 ? -1 : make_way(path, err);
+
+        if (has_way <= 0)
+            return has_way < 0 ? -1 : receive_contents(unpacking, -1, path, err);
+        if (create(unpacking, path, mode, err) < 0)
             return -1;
     } else if (text_equal(name, ".") || (lstat(path, &old) == 0 && S_ISLNK(old.st_mode))) {
         /* Only the contents were asked for, or a link such as /bin stands in for the directory. */

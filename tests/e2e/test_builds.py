@@ -147,7 +147,7 @@ RUN <<EOF
 rm -r /old/gone /old/emptied
 mkdir /old/emptied && touch /old/emptied/new
 mv /old/moved /old/here && rm /old/here/a
-mkdir -m 750 /run/server && chown app /run/server && touch /run/server/pid
+mkdir -m 750 /run/server && chown app /run/server
 sleep 600 &
 EOF
 RUN <<EOF
@@ -158,6 +158,8 @@ COPY --chown=app:staff --chmod=640 *.txt link [x].js /new/texts/
 COPY --from=0 /out/d /out/link /out/*.so /from/
 COPY --from=made /out/link /renamed
 COPY tree /
+COPY a.txt /run/server/
+RUN chmod 600 /run/server/a.txt
 ADD packed.tar.xz a.txt /added/
 ARG WHO=world
 COPY <<expanded <<'literal' /documents/
@@ -195,7 +197,7 @@ def test_files_come_out_of_a_build_as_they_would_from_docker(builder, api):
     assert sandbox.sh("cd /old; find . | sort").split() == [
         *(".", "./dangling", "./emptied", "./emptied/new", "./here", "./here/sub", "./here/sub/b", "./kept", "./large")
     ]
-    assert listing("/run/server") == [". drwxr-x--- 70:0"]
+    assert listing("/run/server") == [". drwxr-x--- 70:0", "./a.txt -rw------- 0:0"]
     assert sandbox.read("/old/large") == bytes(range(256)) * 2500
     assert listing("/new") == [". drwxr-xr-x 70:50", "./texts drwxr-xr-x 70:50"] + [
         f"./texts/{name} -rw-r----- 70:50" for name in ("[x].js", "a.txt", "b.txt", "link")
@@ -223,17 +225,19 @@ def test_files_come_out_of_a_build_as_they_would_from_docker(builder, api):
     assert "user.k (2) = 00 76" in debugfs(image, "ea_list /added/p/file")
 
     again = build(api, "files:again", FILES, tar(context)).succeeded()
-    assert again.cached == [2, 4, 5, 6, 7, 8, 9, 10, 11, 13]
+    assert again.cached == [2, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 15]
     assert again.build["release"] == made.build["release"]
 
 
 def test_an_image_with_no_shell_builds_and_starts(builder, api, tmp_path):
+    root = [member("etc/hosts", b"covered"), member("usr/lib/file", b"x"), symlink("lib", "usr/lib")]
+    (tmp_path / "root.tar").write_bytes(tar(root))
     (tmp_path / "Containerfile").write_text(
-        "FROM scratch AS wanted\nCOPY --from=tiny /bin/busybox /\nCMD false\nFROM tiny\nRUN false"
+        "FROM scratch AS wanted\nADD root.tar /\nCOPY --from=tiny /bin/busybox /\nCMD false\nFROM tiny\nRUN false"
     )
-    options = ["--target", "wanted", "--start", '["/busybox", "httpd", "-f", "-p", "8000"]']
+    options = ["--target", "wanted", "--start", '["/busybox", "httpd", "-f", "-p", "8000", "-h", "/"]']
     client_of(builder)("template", "build", "-t", "bare", *options, tmp_path)
-    assert b"404" in api.create(template="bare").run("/busybox", "wget", "127.0.0.1:8000/absent").stderr
+    assert api.create(template="bare").run("/busybox", "wget", "-qO-", "127.0.0.1:8000/lib/file").stdout == b"x"
 
 
 def test_a_start_that_fails_fails_the_build_with_its_output(builder, api, network, records):
@@ -262,6 +266,11 @@ def test_a_start_that_fails_fails_the_build_with_its_output(builder, api, networ
         ("COPY a /", tar([symlink("a", "b"), symlink("b", "a")]), "is not in the build's context"),
         ("COPY a /", tar([hardlink("a", "../../etc/passwd")]), "a hard link to no file"),
         ("COPY a /", tar([member("a", bytes(9000))])[:2000], "the archive is damaged"),
+        (
+            "COPY a /",
+            tar([member("a", xattrs={"user.a": bytes(60000)}), *(hardlink(str(i), "a") for i in range(1200))]),
+            "too many files",
+        ),
         ("COPY a /", b"this is no archive" * 100, "the archive is damaged"),
         ("COPY a /bin/busybox/", tar([member("a", bytes(5_000_000))]), "/bin/busybox"),
         ("COPY --chmod=u+x a /", tar([member("a")]), "in octal"),
@@ -306,7 +315,7 @@ def test_the_log_is_bounded_keeps_the_end_of_a_failure_and_resumes(api):
     assert first["id"] == retry["id"]
     outcome = follow(api, first).failed("29999 30000")
     messages = [entry["message"] for entry in outcome.entries]
-    assert messages[2:6] == ["ab", "2%", "\ufffd", "1"] and messages[-1] == "30000"
+    assert messages[3:7] == ["ab", "2%", "\ufffd", "1"] and messages[-1] == "30000"
     assert "The log is full" in outcome.log and "25000" not in messages
     assert [entry["sequence"] for entry in outcome.entries] == list(range(1, len(messages) + 1))
     path, resumed = f"/v1/builds/{first['id']}/log", {**EVENTS, "Last-Event-ID": str(len(messages) - 2)}

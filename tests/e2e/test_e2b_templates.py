@@ -91,7 +91,10 @@ def test_a_template_is_built_from_an_image_with_every_kind_of_step(builder, imag
 
 
 def test_a_dockerfile_starts_from_the_same_image(builder, image):
-    dockerfile, size = f'FROM {image}\nSHELL ["bash", "-c"]\nRUN echo $0 in $PWD; false', {"vcpu": 1, "memory_mib": 512}
+    dockerfile, size = (
+        f'FROM {image} AS a\nFROM a\nSHELL ["bash", "-c"]\nRUN echo $0 in $PWD; false',
+        {"vcpu": 1, "memory_mib": 512},
+    )
     builds.build(builder.api, "native", dockerfile, registry_auth=LOGIN, resources=size).failed("bash in /sbin")
     builds.build(builder.api, "native", dockerfile).failed("line 1: pull")
 

@@ -261,6 +261,28 @@ TEST(variables_cannot_grow_without_bound)
     assert_contains(err.message, "more than");
 }
 
+TEST(no_dockerfile_takes_unbounded_work)
+{
+    static const char *const cases[][3] = {
+        {"COPY", " x", "at most 1024 words"},
+        {"RUN", " << x", "ends the here-document"},
+        {"ENV a=", "x", "too long to expand"},
+    };
+    Error err;
+
+    FOR_EACH (one, cases) {
+        AUTO_BUFFER Buffer text = {0};
+        AUTO_SCOPE Scope global = {0}, stage = {0};
+
+        buffer_printf(&text, "FROM a\n%s", (*one)[0]);
+        for (int i = 0; i < 4000; i++)
+            buffer_append_text(&text, (*one)[1]);
+        buffer_append_text(&text, "\nENV b=${a//*y/z}");
+        assert_fails(evaluate(buffer_text(&text), "{}", &global, &stage, &err), ERROR_INVALID);
+        assert_contains(err.message, (*one)[2]);
+    }
+}
+
 TEST(dockerignore_follows_its_last_matching_rule)
 {
     static const char *const ignored[] = {"a/temp.txt", "a/temp/x",         "tempa",     "x.go",    "a/b/x.go",
@@ -306,6 +328,7 @@ int main(void)
         cmocka_unit_test(arguments_have_their_scope_and_stay_out_of_the_config),
         cmocka_unit_test(only_the_recipes_own_command_starts),
         cmocka_unit_test(variables_cannot_grow_without_bound),
+        cmocka_unit_test(no_dockerfile_takes_unbounded_work),
         cmocka_unit_test(dockerignore_follows_its_last_matching_rule),
         cmocka_unit_test(no_path_leads_above_the_root),
     };

@@ -170,6 +170,8 @@ static int read_step(Reader *reader, Error *err)
     if (field_required_text(reader->step, "type", &name, err) < 0 ||
         field_array(reader->step, "args", &arguments, err) < 0)
         return -1;
+    if (json_array_size(arguments) > STEP_WORDS_MAX)
+        return error_set(err, ERROR_INVALID, "a step can have at most %d args", STEP_WORDS_MAX);
     json_array_foreach (arguments, i, value) {
         if (!json_is_string(value))
             return error_set(err, ERROR_SCHEMA, "args must be strings");
