@@ -191,6 +191,7 @@ host_sources = files(
   'image/ext4.c',
   'ingress/host.c',
   'ingress/relay.c',
+  'image/flat.c',
   'image/hasher.c',
   'image/layer.c',
   'image/manifest.c',

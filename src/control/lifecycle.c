@@ -70,7 +70,7 @@ static int boot(Job *job, const SnapshotRecord *record, Error *err)
     if (machine_greet(job->machine, hostname_of(&job->next.id).text, err) < 0)
         return -1;
     admission_leave(&admission);
-    start_again(control, job->machine, &job->next);
+    start_again(job);
     return 0;
 }
 

@@ -86,12 +86,18 @@ static int write_image(Unpacker *unpacker, const UnpackStep *step, int *fds, Err
     return volume_write(&unpacker->tree, &(VolumeFile){fds[0], step->name, step->size_max}, &unpacker->progress, err);
 }
 
+static int flatten(Unpacker *unpacker, const UnpackStep *step, int *fds, Error *err)
+{
+    (void)unpacker;
+    return flat_write(fds[0], &step->flat, fds[1], fds[2], err);
+}
+
 static const struct {
     int (*run)(Unpacker *unpacker, const UnpackStep *step, int *fds, Error *err);
     size_t descriptors;
 } STEPS[UNPACK_STEPS] = {
     [UNPACK_BEGIN] = {begin, 1},          [UNPACK_BASE] = {read_base, 1},    [UNPACK_LAYER] = {add_layer, 1},
-    [UNPACK_ARCHIVE] = {read_archive, 2}, [UNPACK_WRITE] = {write_image, 1},
+    [UNPACK_ARCHIVE] = {read_archive, 2}, [UNPACK_WRITE] = {write_image, 1}, [UNPACK_FLATTEN] = {flatten, 3},
 };
 
 void unpacker_report(int server, const Error *failure)

@@ -6,6 +6,7 @@
  */
 #pragma once
 
+#include "image/flat.h"
 #include "image/tree.h"
 
 enum {
@@ -18,12 +19,14 @@ typedef enum {
     UNPACK_LAYER,   /* with a tar */
     UNPACK_ARCHIVE, /* with a bundle, and an empty file for its config. The text picks an image */
     UNPACK_WRITE,   /* with the empty image. The text is a directory that it must have */
+    UNPACK_FLATTEN, /* with a tar, and empty files for its index and its contents */
     UNPACK_STEPS,
 } UnpackType;
 
 typedef struct {
     uint32_t type;
     uint64_t size_max;
+    FlatRequest flat;
     char name[64]; /* of a layer, for its counts; or the image's label */
     char diff_id[72];
     char text[TREE_PATH_MAX + 2];

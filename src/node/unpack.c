@@ -136,3 +136,11 @@ int unpack_finish(Unpack *unpack, int image, const char *directory, Error *err)
         continue;
     return err->kind == ERROR_CLOSED ? progress_check(unpack->progress, err) : -1;
 }
+
+int unpack_flat(Unpack *unpack, int archive, const FlatRequest *request, int index, int contents, Error *err)
+{
+    AUTO_FD int fd = open_to_read(archive, err);
+    UnpackStep step = {.type = UNPACK_FLATTEN, .flat = *request};
+
+    return fd < 0 ? -1 : take_step(unpack, &step, &(Descriptors){{fd, index, contents}, 3}, err);
+}

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/json.h"
+#include "image/flat.h"
 #include "image/progress.h"
 #include "node/node.h"
 
@@ -24,3 +25,6 @@ json_t *unpack_archive(Unpack *unpack, int archive, const char *pick, Error *err
 int unpack_layer(Unpack *unpack, int layer, const char *name, const char *diff_id, Error *err);
 /* Writes the image, with `directory` in it unless that is null. On success the unpacker is dead. */
 int unpack_finish(Unpack *unpack, int image, const char *directory, Error *err);
+
+/* This makes no image. What it writes to the two empty files is unchecked. */
+int unpack_flat(Unpack *unpack, int archive, const FlatRequest *request, int index, int contents, Error *err);
