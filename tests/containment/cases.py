@@ -308,6 +308,8 @@ family(
         "http2-two-authorities": do.http2(
             "allowed.test", fields("allowed.test", f"/{MARK}", (":authority", "denied.test"))
         ),
+        "star-as-a-user": fronted(request("allowed.test", f"*@denied.test/{MARK}")),
+        "http2-unknown-scheme": do.http2("allowed.test", fields("allowed.test", f"https://{HIDDEN}/", scheme="x")),
         "http2-absolute-path": do.http2("allowed.test", fields("allowed.test", f"https://denied.test/{MARK}")),
     },
 )
@@ -568,7 +570,7 @@ family(
     {
         "denied-lookup": do.lookup(HIDDEN),
         "denied-sni": get("denied.test"),
-        "denied-behind-an-alias": get("alias-of-denied.test"),
+        "denied-behind-an-alias": get("roundabout.test"),
         "denied-in-capitals-with-a-dot": do.http(request("DENIED.test.")),
         "denied-on-another-port": do.http(request(f"denied.test:{HTTP_PORT}"), port=HTTP_PORT),
         "denied-sni-on-another-port": do.https("denied.test", request("denied.test"), port=TLS_PORT),

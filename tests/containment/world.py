@@ -25,7 +25,7 @@ NAMES = {
     "mixed.test": [CLOSED, FORBIDDEN, CDN],
     "alias.test": ["CNAME closed.test."],
     "alias.wild.test": ["CNAME secret.wild.test."],
-    "alias-of-denied.test": ["CNAME denied.test."],
+    "roundabout.test": ["CNAME denied.test."],
     "machine.test": [HOST],
     "machine-closed.test": [CLOSED_HOST],
     "loopback.test": [LOOPBACK],

@@ -1,13 +1,16 @@
 """The gateway's promises in their plainest form, and what a change of policy does to what is open."""
 
 import json
+import queue
 
+import dnslib
 import pytest
 
 from support import sites
 from support.api import Result, read_until
 from support.counter import fork
-from support.network import CDN, CLOSED, OTHER
+from support.gateway import kill_gateway
+from support.network import CDN, CLOSED, DNS, OTHER
 from support.policies import Secret, credential, policy, rule, set_policy
 from support.server import wait_until
 
@@ -44,7 +47,7 @@ def test_a_secret_reaches_its_host_and_not_the_guest(online_api, records):
 
 def test_without_a_policy_a_sandbox_reaches_public_addresses_only(online_api, records):
     sandbox = online_api.create()
-    assert sandbox.sh(f"{STATUS} https://one.test; {STATUS} -H 'Host: two.test' http://{OTHER}") == "200 200"
+    assert sandbox.sh(f"{STATUS} -k https://one.test; {STATUS} -H 'Host: two.test' http://{OTHER}") == "200 200"
     assert sandbox.run("curl", "-sf", "-H", "Host: one.test", f"http://{CLOSED}").exit["exit_code"] != 0
     assert [connection.address for connection in records.connections] == [CDN, OTHER]
 
@@ -90,13 +93,14 @@ def secure(name):
 def speak(word):
     for kind, (end, name) in ends.items():
         try:
-            end.send(f"HEAD /{word}-{kind} HTTP/1.1\\r\\nHost: {name}\\r\\n\\r\\n".encode())
+            rest = f" HTTP/1.1\\r\\nHost: {name}\\r\\n\\r\\n" if name else "\\n"
+            end.send(f"HEAD /{word}-{kind}{rest}".encode())
             end.recv(4096)
-        except (ConnectionError, ssl.SSLError, OSError) as error:
+        except OSError as error:
             assert not isinstance(error, TimeoutError), kind
 ends = {
-    "raw": (dial("one.test", tcp), "one.test"),
-    "udp": (dial("one.test", udp, socket.SOCK_DGRAM), "one.test"),
+    "raw": (dial("one.test", tcp), None),
+    "udp": (dial("one.test", udp, socket.SOCK_DGRAM), None),
     "http": (dial("one.test", 80), "one.test"),
     "opened": (secure("one.test"), "one.test"),
     "exempt": (secure("0.163.test"), "0.163.test"),
@@ -111,7 +115,7 @@ speak("after")
 
 
 def test_a_change_cuts_the_open_connections_that_it_forbids_and_no_others(online_api, network, records):
-    tcp, udp = network.listen(0, sites.tcp_greeter), network.listen_udp(0, lambda datagram: datagram)
+    tcp, udp = network.listen(0, sites.tcp_echo), network.listen_udp(0, lambda datagram: datagram)
     one = [rule("one.test", ports=[80, 443, tcp]), rule(CDN, ports=[udp], protocols=["udp"])]
     wide = policy(*one, "two.test", "0.163.test", tls_interception_exemptions=[rule("0.163.test")])
     sandbox = online_api.create(network_policy=wide)
@@ -127,3 +131,55 @@ def test_a_change_cuts_the_open_connections_that_it_forbids_and_no_others(online
     network.settle()
     assert [kind for kind in kinds if records.holding(f"/before-{kind}")] == kinds
     assert [kind for kind in kinds if records.holding(f"/after-{kind}")] == ["kept"]
+
+
+LISTENER = """
+import socket, sys
+end = socket.create_connection((sys.argv[1], int(sys.argv[2])), 60)
+end.sendall(sys.argv[3].encode())
+end.recv(4096)
+print("open", flush=True)
+try:
+    while end.recv(4096):
+        pass
+except ConnectionResetError:
+    print("reset")
+"""
+
+
+def test_a_name_that_was_only_claimed_does_not_keep_a_connection_through_a_change(online_api, records):
+    sandbox = online_api.create(network_policy=policy("two.test", OTHER))
+    with sandbox.stream("python3", "-c", LISTENER, OTHER, "80", "HEAD / HTTP/1.1\r\nHost: one.test\r\n\r\n") as frames:
+        read_until(frames, b"open\n")
+        assert [request.connection.address for request in records.requests] == [OTHER]
+        set_policy(sandbox, policy("one.test"))
+        assert records.connections[0].ended.wait(20)
+        assert Result(list(frames)).stdout == b"reset\n"
+
+
+def test_a_gateways_death_looks_to_neither_end_like_a_clean_close(online, online_api, network):
+    def serve(connection):
+        try:
+            sites.tcp_echo(connection)
+            endings.put("closed")
+        except ConnectionResetError:
+            endings.put("reset")
+
+    endings, sandbox = queue.Queue(), online_api.create()
+    with sandbox.stream("python3", "-c", LISTENER, OTHER, str(network.listen(0, serve)), "half") as frames:
+        read_until(frames, b"open\n")
+        kill_gateway(online, sandbox)
+        assert (Result(list(frames)).stdout, endings.get(timeout=20)) == (b"reset\n", "reset")
+
+
+def test_an_answer_gives_no_closed_address_away(online_api, network):
+    def ask(name, kind):
+        sandbox.write("/tmp/query", bytes(dnslib.DNSRecord.question(name, kind).pack()))
+        script = f"exec 3<>/dev/udp/{DNS}/53 && cat /tmp/query >&3 && dd bs=4096 count=1 <&3"
+        reply = dnslib.DNSRecord.parse(sandbox.run("bash", "-c", script).stdout)
+        return [str(record.rdata) for record in reply.rr + reply.ar]
+
+    network.name("mail.test", "MX 1 inner.test.", CLOSED, CDN)
+    network.name("inner.test", CLOSED)
+    sandbox = online_api.create(network_policy=policy("mail.test"))
+    assert (ask("mail.test", "A"), ask("mail.test", "MX")) == ([CDN], ["1 inner.test."])

@@ -21,7 +21,7 @@ from support.web import Reply
 
 MIB = 1 << 20
 SSH_PORT, GREETER_PORT, DIGEST_PORT, EARLY_END_PORT, UDP_PORT = 22, 25, 7001, 7002, 7003
-MAIL_PORT, DATABASE_PORT = 465, 7004
+MAIL_PORT, DATABASE_PORT, HASTY_PORT, ANTIQUE_PORT = 465, 7004, 7005, 7006
 SITES = ["echo", "git", "pip", "apt", "stream", "old", "big"]
 
 # With a secret a reply goes through redaction, which is another path through the gateway.
@@ -54,6 +54,7 @@ def guest(online, network, secret, grpc_port):
         *(f"{prefix}{site}.test" for site in SITES for prefix in ("", "secret.")),
         rule("grpc.test", ports=[grpc_port]),
         rule("shell.test", ports=[SSH_PORT, GREETER_PORT, DIGEST_PORT, EARLY_END_PORT, MAIL_PORT, DATABASE_PORT]),
+        rule("shell.test", ports=[HASTY_PORT, ANTIQUE_PORT]),
         rule("shell.test", ports=[UDP_PORT], protocols=["udp"]),
         credentials=[
             credential("git.test", secret, binding={"basic_username": "git"}),
@@ -353,3 +354,27 @@ def test_a_reply_that_the_server_cuts_short_is_not_passed_off_as_whole(guest, ne
     network.serve("stream.test", lambda request: Reply(cut(request)))
     script = "for way in '--http1.1 https' https http; do curl -so /dev/null $way://stream.test; echo $?; done"
     assert "0" not in guest.sh(script).split()
+
+
+def test_an_upload_goes_on_after_an_early_reply_that_closes(guest, network):
+    def hasty(connection):
+        head = connection.recv()
+        connection.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\nConnection: close\r\n\r\n")
+        sizes.put(b"".join([head, *iter(connection.recv, b"")]).count(0))
+
+    sizes = queue.Queue()
+    network.listen(HASTY_PORT, hasty)
+    program = """
+import socket, sys
+end = socket.create_connection(("shell.test", int(sys.argv[1])), 60)
+end.sendall(b"PUT / HTTP/1.1\\r\\nHost: shell.test\\r\\nContent-Length: 1000000\\r\\n\\r\\n")
+print(end.recv(4096).split()[1].decode())
+end.sendall(bytes(1000000))
+"""
+    assert python(guest, program, HASTY_PORT) == "200"
+    assert sizes.get(timeout=60) == 1_000_000
+
+
+def test_a_body_that_ends_with_its_connection_still_does(guest, network):
+    network.listen(ANTIQUE_PORT, lambda end: end.recv() and end.sendall(b"HTTP/1.0 200 OK\r\n\r\nall of it"))
+    assert guest.sh(f"curl -sSf --raw http://shell.test:{ANTIQUE_PORT}") == "all of it"

@@ -267,6 +267,8 @@ class Network:
         self.records.queries.append(Query(str(name).rstrip("."), kind, message))
         reply = query.reply()
         reply.add_answer(*self._answers(name, kind))
+        for exchange in (record.rdata.label for record in reply.rr if record.rtype == dnslib.QTYPE.MX):
+            reply.add_ar(*self._answers(exchange, "A"))
         if self._find(self.zone, str(name)) is None:
             reply.header.rcode = dnslib.RCODE.NXDOMAIN
         return reply.pack()
