@@ -7,10 +7,22 @@ import pytest
 from e2b import TimeoutException
 from e2b_code_interpreter import AsyncSandbox, Sandbox
 
-from support.e2b import ROOT, pointed_at, run_js
+from support.e2b import ROOT, pointed_at, run_js, run_old_python
+from support.site import SelfSignedServer
 
 DRAW = "[random.random(), numpy.random.rand(), held.random(), seeded.random()]"
 GENERATORS = "import random, numpy; held, seeded = numpy.random.default_rng(), random.Random(1)"
+
+# It goes by the host name 49999-ID.DOMAIN, which the test network cannot resolve.
+OLD_PROGRAM = """
+import socket
+from e2b_code_interpreter import Sandbox
+
+resolve = socket.getaddrinfo
+socket.getaddrinfo = lambda host, *rest: resolve("127.0.0.1" if host.endswith(".sb.localhost") else host, *rest)
+sandbox = Sandbox.create(envs={"A": "a"})
+print(sandbox.run_code("import os; os.environ['A']").text, sandbox.list_code_contexts()[0].language)
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -89,3 +101,11 @@ def test_the_async_client_has_contexts():
 
 def test_the_javascript_client_runs_code(server):
     run_js(server, ROOT / "tests/clients/interpreter.mjs")
+
+
+def test_the_client_that_goes_with_2_21_1_runs_code_over_tls(program, new_data_dir, vmm_options):
+    secure = SelfSignedServer(program, new_data_dir(), vmm_options).start()
+    try:
+        assert run_old_python(secure, "-c", OLD_PROGRAM) == "a python\n"
+    finally:
+        secure.remove()

@@ -1,11 +1,14 @@
 import base64
 import json
+import os
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
 from e2b import NotFoundException, SandboxException, TimeoutException
+
+from support.server import wait_until
 
 READ_VARIABLE = {
     "python": "import os; print(os.getenv('{}', 'unset'))",
@@ -50,6 +53,17 @@ def test_contexts_are_apart_and_can_be_restarted_and_removed(interpreter, run, h
     assert context not in interpreter.list_code_contexts()
     with pytest.raises(NotFoundException):
         interpreter.run_code("1", context=context)
+
+
+def test_callers_without_a_token_get_few_contexts_and_small_bodies(interpreter, run, url):
+    assert httpx.post(f"{url}/contexts", json={"padding": "x" * 9000}).status_code == 400
+    assert run(f"len('{'x' * 1_000_000}')").text == "1000000"
+    room = 32 - len(interpreter.list_code_contexts())
+    with ThreadPoolExecutor(40) as pool, httpx.Client(timeout=120) as client:
+        replies = list(pool.map(lambda _: client.post(f"{url}/contexts", json={"language": "bash"}), range(room + 2)))
+    assert sorted(reply.status_code for reply in replies) == [200] * room + [429] * 2
+    for reply in filter(lambda reply: reply.is_success, replies):
+        interpreter.remove_code_context(reply.json()["id"])
 
 
 @pytest.mark.parametrize(("language", "said"), [("r", "R is not"), ("java", "Java is not"), ("cobol", "unknown")])
@@ -124,8 +138,7 @@ def test_a_cell_that_times_out_in_the_queue_never_runs_and_interrupts_nothing(in
     code = "import os, time\nopen('begun', 'w').close()\nwhile not os.path.exists('go'): time.sleep(0.01)\n'done'"
     with ThreadPoolExecutor() as pool:
         first = pool.submit(run, code)
-        while not (home / "begun").exists() and not first.done():
-            time.sleep(0.01)
+        wait_until(lambda: (home / "begun").exists() or first.done())
         with pytest.raises(TimeoutException):
             interpreter.run_code("late = 1", timeout=0.3)
         # The server has seen the hang-up by the time that it answers this.
@@ -154,6 +167,21 @@ def test_a_kernel_that_dies_is_reported_and_replaced(interpreter, run, language,
 )
 def test_much_output_arrives_whole(run, language, code):
     assert stdout(run(code, language=language)) == "€\u2028\n" * 50_000
+
+
+@pytest.mark.parametrize(
+    ("language", "code"),
+    [
+        ("python", "import os; os.system('(cat go; seq 99999; mkdir done) &');"),
+        ("bash", "(cat go; seq 99999; mkdir done) &"),
+        ("js", "fs.readFile('go', () => { console.log('x'.repeat(1e6)); fs.mkdirSync('done') })"),
+    ],
+)
+def test_output_between_cells_stalls_nothing(interpreter, run, tmp_path, language, code):
+    os.mkfifo(tmp_path / "go")
+    run(code, context=interpreter.create_code_context(str(tmp_path), language))
+    (tmp_path / "go").write_text("")
+    wait_until((tmp_path / "done").exists)
 
 
 def test_bash_keeps_its_state_and_reports_a_status(interpreter, run):
@@ -207,7 +235,8 @@ def test_only_generators_without_a_chosen_seed_are_seeded_again(interpreter, run
         seeded = [random.Random(0), np.random.default_rng(2**127), np.random.RandomState(0)]
         answers += [changed(random, np.random, *seeded)]
         random.seed(), np.random.seed()
-        answers + [changed(random, np.random)]
+        twins = [free[3], copy.deepcopy(free[3])]
+        answers + [changed(random, np.random), len({twin.spawn(1)[0].random() for twin in twins})]
     """
     answers = run(code, context=interpreter.create_code_context()).results[0].json
-    assert answers == [[True] * 6, [False] * 5, [True] * 2]
+    assert answers == [[True] * 6, [False] * 5, [True] * 2, 2]

@@ -2,6 +2,7 @@
 
 import asyncio
 import dataclasses
+import os
 import uuid
 from collections.abc import Callable
 from pathlib import Path
@@ -10,6 +11,7 @@ from . import lines
 from .client import KernelClient, Replies, is_idle
 from .launcher import Launcher
 
+CONTEXTS_MAX = 32
 INTERRUPT_INTERVAL = 5
 LANGUAGES = ("python", "javascript", "typescript", "bash")
 ALIASES = {"js": "javascript", "ts": "typescript"}
@@ -60,7 +62,7 @@ class Context:
         if self._is_removed:
             raise Refusal(404, f"Context {self.id} was removed")
         if not (self._kernel and self._kernel.is_alive):
-            if not self.cwd.is_dir():
+            if not os.path.isdir(self.cwd):
                 raise Refusal(400, f"The context's cwd, {self.cwd}, is not a directory")
             try:
                 self._kernel = KernelClient(self._launcher, self.language, str(self.cwd))
@@ -136,9 +138,15 @@ class Contexts:
         return context
 
     async def create(self, language: str, cwd: str | None) -> Context:
+        if len(self._all) >= CONTEXTS_MAX:
+            raise Refusal(429, f"A sandbox can have at most {CONTEXTS_MAX} contexts; remove one first")
         context = Context(self._launcher, language, self._home / (cwd or ""))
-        await context.start()
         self._all[context.id] = context
+        try:
+            await context.start()
+        except Refusal:
+            self._all.pop(context.id, None)
+            raise
         return context
 
     def remove(self, context_id: str) -> None:

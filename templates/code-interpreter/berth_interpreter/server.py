@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from tornado import web
+from tornado.http1connection import HTTP1Connection
 
 from . import lines
 from .contexts import Cell, Contexts, Refusal, language_named
@@ -17,6 +18,8 @@ SANDBOX_ENV_HEADER = "Berth-Sandbox-Env"
 """The sandbox's variables, as JSON in base64. This process is older than the sandbox, so it did not inherit them."""
 
 HEADERS_MAX = 1024 * 1024
+BODY_MAX = 8 * 1024  # but for /execute, the only route that needs a token
+CELL_MAX = 100 * 1024 * 1024
 KEEPALIVE_INTERVAL = 5
 
 
@@ -105,12 +108,25 @@ class Restart(Handler):
         self.reply(None)
 
 
+@web.stream_request_body
 class Execute(Handler):
     def initialize(self, contexts: Contexts) -> None:
         super().initialize(contexts)
+        self.pieces: list[bytes] = []
         self.abandoned = asyncio.Event()
 
+    def prepare(self) -> None:
+        assert isinstance(self.request.connection, HTTP1Connection)
+        self.request.connection.set_max_body_size(CELL_MAX)
+
+    def data_received(self, chunk: bytes) -> None:
+        self.pieces.append(chunk)
+
+    def body(self) -> dict[str, Any]:
+        return _parse_object(b"".join(self.pieces), "The body")
+
     def on_connection_close(self) -> None:
+        super().on_connection_close()
         self.abandoned.set()
 
     def emit(self, line: lines.Line) -> None:
@@ -167,7 +183,7 @@ async def _serve(launcher: Launcher, port: int, home: Path) -> None:
     contexts.default("javascript")
     routes = [web.url(path, handler, {"contexts": contexts}) for path, handler in ROUTES.items()]
     application = web.Application([*routes], log_function=lambda _: None)
-    application.listen(port, "0.0.0.0", max_header_size=HEADERS_MAX)
+    application.listen(port, "0.0.0.0", max_header_size=HEADERS_MAX, max_body_size=BODY_MAX)
     await asyncio.Event().wait()
 
 

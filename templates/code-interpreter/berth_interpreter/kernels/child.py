@@ -4,6 +4,7 @@ The program reads cells from one pipe and reports on another. What it, or anythi
 standard output and error during a cell is that cell's output.
 """
 
+import asyncio
 import contextlib
 import os
 import select
@@ -43,6 +44,14 @@ class Child:
             for pipe in (reports, self._output.stdout, self._output.stderr):
                 os.close(pipe)
         self._ended = os.pidfd_open(self.process.pid)
+        for pipe in self._output.open:
+            asyncio.get_running_loop().add_reader(pipe, self._drain_between_cells, pipe)
+
+    def _drain_between_cells(self, pipe: int) -> None:
+        """Nobody receives it, but a program in the background must not stall on a full pipe."""
+        self._output.relay()
+        if pipe not in self._output.open:
+            asyncio.get_running_loop().remove_reader(pipe)
 
     def send(self, line: str) -> None:
         assert self.process.stdin
@@ -72,7 +81,9 @@ class Child:
         self.signal(signal.SIGKILL)
         with contextlib.suppress(BrokenPipeError):
             self.process.communicate()
-        self._output.close()
+        for pipe in self._output.all:
+            asyncio.get_running_loop().remove_reader(pipe)
+            os.close(pipe)
         os.close(self._reports)
         os.close(self._ended)
         return self.process.wait()

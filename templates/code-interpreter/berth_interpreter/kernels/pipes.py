@@ -13,8 +13,9 @@ def read_all(pipe: int) -> bytes:
 
 class OutputPipes:
     def __init__(self, on_output: Callable[[str, str], object]) -> None:
-        """The caller closes the write ends, `stdout` and `stderr`."""
+        """The caller closes the write ends, `stdout` and `stderr`, and `all` the read ends."""
         (stdout, self.stdout), (stderr, self.stderr) = os.pipe(), os.pipe()
+        self.all = (stdout, stderr)
         self.open = {stdout: "stdout", stderr: "stderr"}
         self._decoders = {pipe: codecs.getincrementaldecoder("utf-8")("replace") for pipe in self.open}
         self._on_output = on_output
@@ -27,7 +28,3 @@ class OutputPipes:
                 self._on_output(self.open[pipe], text)
             if not data:
                 del self.open[pipe]
-
-    def close(self) -> None:
-        for pipe in self._decoders:
-            os.close(pipe)

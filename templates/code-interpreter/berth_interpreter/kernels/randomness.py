@@ -62,7 +62,7 @@ def _reseed_if_unseeded(value: object) -> None:
     elif issubclass(kind, numpy.random.BitGenerator) and kind.__module__.startswith("numpy."):
         bits: Any = value
         if isinstance(getattr(bits.seed_seq, "entropy", None), _SystemEntropy):
-            bits.state = kind().state
+            bits.__init__()
 
 
 def reseed() -> None:

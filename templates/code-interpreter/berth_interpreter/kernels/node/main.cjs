@@ -15,6 +15,7 @@ const HOOK = '__berthHook'
 
 const session = new Session()
 let reports
+let isInCell = false
 let interrupt = () => {}
 
 function report(message) {
@@ -22,13 +23,13 @@ function report(message) {
   fs.writeFileSync(reports, line + '\n')
 }
 
-// One write is one entry of the logs, which a pipe would not keep apart.
+// One write is one entry of the logs, which a pipe would not keep apart. Between cells nobody reads.
 function capture(stream) {
   const decoder = new StringDecoder()
   process[stream].write = (chunk, ...rest) => {
     const text = typeof chunk === 'string' ? chunk : decoder.write(chunk)
     const callback = rest.find((argument) => typeof argument === 'function')
-    if (text) report({ stream, text })
+    if (text && isInCell) report({ stream, text })
     if (callback) process.nextTick(callback)
     return true
   }
@@ -95,9 +96,11 @@ module.exports = async (descriptor, importFromHere) => {
   process.on('uncaughtException', (error) => console.error('Uncaught', error))
   session.connect()
   for await (const line of readline.createInterface({ input: process.stdin })) {
+    isInCell = true
     const outcome = await run(JSON.parse(line))
     // What the cell left for the next turn of the event loop is still its output.
     await new Promise(setImmediate)
+    isInCell = false
     report(outcome)
   }
 }
