@@ -155,7 +155,7 @@ def test_a_request_id_is_the_callers_if_that_is_plain_and_otherwise_new(api):
 
 
 def test_a_wrong_route_or_method_is_explained(api):
-    api.request("GET", "/v2/sandboxes").refusal(404, "/openapi.json")
+    api.request("GET", "/v9/sandboxes").refusal(404, "/openapi.json")
     response = api.request("PUT", "/v1/sandboxes")
     response.refusal(405)
     assert {"GET", "POST"} <= set(response.headers["Allow"].split(", "))

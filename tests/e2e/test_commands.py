@@ -65,6 +65,8 @@ def test_the_commands_environment_overrides_the_sandboxs_and_has_nothing_of_the_
     listed = sandbox.run("env", "-0", env={"CHANGED": "new", "EMPTY": ""}).stdout.decode()
     env = dict(entry.split("=", 1) for entry in listed.split("\0")[:-1])
     assert "/usr/bin" in env.pop("PATH").split(":")
+    for name in ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH", "NODE_EXTRA_CA_CERTS"):
+        assert sandbox.read(env.pop(name)).startswith(b"-----BEGIN CERTIFICATE-----")
     assert env == {
         "KEPT": "a=b\nc",
         "CHANGED": "new",

@@ -6,9 +6,10 @@ from pathlib import Path
 
 import pytest
 
+from support.bare import AGENT
+
 BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 GATEWAY = "198.18.0.1"
-AGENT_PORT = 1024
 MIB = 1024 * 1024
 
 
@@ -68,7 +69,7 @@ def test_the_network_ends_at_the_gateway(server, shared):
     routes = json.loads(shared.sh("ip -json route show default"))
     assert [route["gateway"] for route in routes] == [GATEWAY]
     api_port = server.api.url.rsplit(":", 1)[1]
-    assert "Connection refused" in shared.run("bash", "-c", f": </dev/tcp/{GATEWAY}/{api_port}").stderr.decode()
+    assert "platform.non_public_address" in shared.sh(f"curl -s http://{GATEWAY}:{api_port}/healthz")
 
     with open(f"/proc/{server.vmm_pid(shared)}/net/dev") as devices:
         assert {line.split(":")[0].strip() for line in devices if ":" in line} == {"lo", "workload", "agent"}
@@ -77,8 +78,8 @@ def test_the_network_ends_at_the_gateway(server, shared):
 def test_the_workload_cannot_reach_the_agent(shared):
     assert [link["ifname"] for link in json.loads(shared.sh("ip -json link"))] == ["lo", "eth0"]
     assert shared.sh("ss -Hltn", user="root") == ""
-    for address in ("127.0.0.1", GATEWAY):
-        assert b"Connection refused" in shared.run("bash", "-c", f": </dev/tcp/{address}/{AGENT_PORT}").stderr
+    for address in ("127.0.0.1", AGENT[0]):
+        assert b"Connection refused" in shared.run("bash", "-c", f": </dev/tcp/{address}/{AGENT[1]}").stderr
 
 
 @pytest.mark.parametrize(
