@@ -112,6 +112,16 @@ def test_tags_and_aliases_come_and_go(builder):
     assert "default/tagged" in [name for one in builder.api.call("GET", "/templates") for name in one["names"]]
     builder.api.request("PATCH", "/v2/templates/tagged", {"public": True}).refusal(501, "publishing")
 
+    with pytest.raises(BuildException):
+        build(Template().from_template("absent"), "tagged")
+    pages = Template.list_builds("tagged", limit=1)
+    [failed], [ready] = pages.next_items(), pages.next_items()
+    assert (failed.status, ready.build_id, sorted(ready.tags)) == ("error", info.build_id, sorted(tagged))
+    assert not pages.has_next
+    assert Template.list_builds("tagged", tags=["v1", "absent"]).next_items() == [ready]
+    assert Template.list_builds("tagged", statuses=[failed.status]).next_items() == [failed]
+    assert "tagged" in [one.template_id for one in Template.list().next_items()]
+
     Template.remove_tags("tagged", ["v1", "default"])
     assert [tag.tag for tag in Template.get_tags("tagged")] == ["v1.0"]
     assert Template.delete("tagged") and not Template.delete("tagged") and not Template.exists("tagged")
@@ -130,6 +140,8 @@ def test_a_failure_names_its_step(builder):
         build(Template().from_aws_registry("127.0.0.1:9/app", "id", "key", "region"), "failing")
     with pytest.raises(BuildException, match="no good"):
         build(Template().from_template("base"), "no good")
+    with pytest.raises(BuildException, match="ceiling"):
+        build(Template().from_template("base"), "failing", max_cpu_count=4)
     assert not Template.exists("failing")
 
 

@@ -164,11 +164,17 @@ static json_t *entry_json(const BuildEntry *entry)
                      levels[entry->level], "step", step_json(entry->step));
 }
 
-int e2b_get_build_status(E2bRequest *request, Error *err)
+const char *e2b_build_status(BuildState state)
 {
     static const char *const statuses[BUILD_STATES] = {
         [BUILD_WAITING] = "waiting", [BUILD_QUEUED] = "building", [BUILD_RUNNING] = "building",
         [BUILD_SUCCEEDED] = "ready", [BUILD_FAILED] = "error",    [BUILD_CANCELLED] = "error"};
+
+    return statuses[state];
+}
+
+int e2b_get_build_status(E2bRequest *request, Error *err)
+{
     AUTO_RECORD(build_record) BuildRecord record = {0};
     AUTO_RECORDS Records entries = {0};
     int64_t offset = 0;
@@ -182,7 +188,7 @@ int e2b_get_build_status(E2bRequest *request, Error *err)
     BuildState state = entries.count == LOG_PAGE && build_has_ended(&record) ? BUILD_RUNNING : record.state;
     json_t *log = json_array(), *lines = json_array();
     json_t *reply = json_pack("{so so ss so so}", "templateID", e2b_template_id(record.template), "buildID",
-                              e2b_build_id(record.id.text + strlen(BUILD_PREFIX)), "status", statuses[state],
+                              e2b_build_id(record.id.text + strlen(BUILD_PREFIX)), "status", e2b_build_status(state),
                               "logEntries", log, "logs", lines);
 
     for (size_t i = 0; i < entries.count; i++) {

@@ -6,9 +6,11 @@
 #include "base/fields.h"
 #include "base/text.h"
 #include "control/builds.h"
+#include "control/requests.h"
 
 enum {
     TAGS_MAX = 64,
+    BUILDS_MAX = 1000, /* more than a tenant has records of */
 };
 
 static char *name_of(const char *reference)
@@ -107,6 +109,29 @@ static json_t *template_json(const Caller *caller, const TemplateRecord *records
     return json;
 }
 
+/* Takes the list, which is paged by position. */
+static int reply_page(E2bRequest *request, json_t *list, Error *err)
+{
+    AUTO(json_decref) json_t *all = list;
+    Page page;
+
+    if (e2b_read_page(request, &page, err) < 0)
+        return -1;
+
+    json_t *items = json_array();
+    size_t next = (size_t)page.created_at;
+
+    while (next < json_array_size(all) && json_array_size(items) < page.limit - 1)
+        json_array_append(items, json_array_get(all, next++));
+    if (next < json_array_size(all)) {
+        AUTO(free) char *cursor = page_cursor((int64_t)next, &(Id){"position"});
+
+        http_add_header(request->exchange, "X-Next-Token", "%s", cursor);
+    }
+    return e2b_reply(request, 200, items, err);
+}
+
+/* The variant is the generation. The first has no pages. */
 int e2b_list_templates(E2bRequest *request, Error *err)
 {
     AUTO_RECORDS Records records = {0};
@@ -125,7 +150,106 @@ int e2b_list_templates(E2bRequest *request, Error *err)
         if (is_own)
             json_array_append_new(list, template_json(&request->caller, all + first, end - first));
     }
-    return e2b_reply(request, 200, list, err);
+    return request->route->variant == 1 ? e2b_reply(request, 200, list, err) : reply_page(request, list, err);
+}
+
+static const char *tag_name(const char *tag)
+{
+    return text_equal(tag, DEFAULT_TAG) ? E2B_DEFAULT_TAG : tag;
+}
+
+static void add_releases(const Caller *caller, const Records *records, json_t *builds)
+{
+    const TemplateRecord *all = records->items;
+    AUTO(json_decref) json_t *seen = json_object();
+
+    for (size_t i = 0; i < records->count; i++) {
+        json_t *build = json_object_get(seen, all[i].digest.text);
+
+        if (!build) {
+            json_set(seen, all[i].digest.text, build = release_json(caller, &all[i]));
+            json_set(build, "tags", json_array());
+            json_array_append(builds, build);
+        }
+        if (all[i].tag)
+            json_array_append_new(json_object_get(build, "tags"), json_text(tag_name(all[i].tag)));
+    }
+}
+
+/* Those that have made no release, or none yet. */
+static int add_attempts(const Caller *caller, const char *name, json_t *builds, Error *err)
+{
+    const ControlConfig *config = control_config(caller->control);
+    MachineSize usual = control_default_size(vmm_of_runtime(config->runtime.text), config->largest);
+    AUTO_RECORDS Records records = {0};
+
+    if (build_list(caller, &(Page){.limit = BUILDS_MAX}, &records, err) < 0)
+        return -1;
+    for (size_t i = 0; i < records.count; i++) {
+        const BuildRecord *build = (BuildRecord *)records.items + i;
+        const char *rest = text_after(build->template, name);
+        json_int_t vcpus = json_get_number(build->arguments, "vcpu"),
+                   memory = json_get_number(build->arguments, "memory_mib");
+
+        if (build->state != BUILD_SUCCEEDED && rest && *rest == ':')
+            json_array_append_new(builds,
+                                  json_pack("{so ss so so sI sI s[]}", "buildID",
+                                            e2b_build_id(build->id.text + strlen(BUILD_PREFIX)), "status",
+                                            e2b_build_status(build->state), "createdAt", json_time(build->created_at),
+                                            "updatedAt", json_time(MAX(build->created_at, build->completed_at)),
+                                            "cpuCount", vcpus ? vcpus : (json_int_t)usual.vcpus, "memoryMB",
+                                            memory ? memory : (json_int_t)usual.memory_mib, "tags"));
+    }
+    return 0;
+}
+
+static bool lists(const char *list, const json_t *item)
+{
+    AUTO(free) char *all = text_printf(",%s,", list);
+    AUTO(free) char *one = text_printf(",%s,", json_string_value(item));
+
+    return strstr(all, one) != NULL;
+}
+
+static bool is_wanted(const E2bRequest *request, const json_t *build)
+{
+    const char *statuses = e2b_query(request, "statuses"), *tags = e2b_query(request, "tags");
+    bool has_tag = !tags;
+    const json_t *tag;
+    size_t i;
+
+    json_array_foreach (json_object_get(build, "tags"), i, tag)
+        has_tag = has_tag || lists(tags, tag);
+    return has_tag && (!statuses || lists(statuses, json_object_get(build, "status")));
+}
+
+int e2b_list_builds(E2bRequest *request, Error *err)
+{
+    AUTO(free) char *name = name_of(e2b_parameter(request, "template"));
+    AUTO(json_decref) json_t *builds = json_array();
+    AUTO_RECORDS Records records = {0};
+    json_t *build;
+    size_t i;
+
+    if (template_list(&request->caller, name, &records, err) < 0 ||
+        add_attempts(&request->caller, name, builds, err) < 0)
+        return -1;
+    add_releases(&request->caller, &records, builds);
+    if (json_array_size(builds) == 0)
+        return error_set(err, ERROR_NOT_FOUND, "template \"%.300s\" not found", name);
+
+    json_t *newest_first = json_array();
+
+    json_array_foreach (builds, i, build) {
+        size_t place = json_array_size(newest_first);
+
+        while (place > 0 && strcmp(json_get_text(json_array_get(newest_first, place - 1), "createdAt"),
+                                   json_get_text(build, "createdAt")) < 0)
+            place--;
+        if (is_wanted(request, build))
+            json_array_insert(newest_first, place, build);
+    }
+    return reply_page(request, newest_first, err);
 }
 
 int e2b_get_template(E2bRequest *request, Error *err)
@@ -205,9 +329,8 @@ int e2b_list_tags(E2bRequest *request, Error *err)
     for (size_t i = 0; i < records.count; i++) {
         /* A tenant's tag hides the system's, which follows it. */
         if (all[i].tag && (i == 0 || !text_equal(all[i].tag, all[i - 1].tag)))
-            json_array_append_new(list, json_pack("{ss so so}", "tag",
-                                                  text_equal(all[i].tag, DEFAULT_TAG) ? E2B_DEFAULT_TAG : all[i].tag,
-                                                  "buildID", build_id_of(&request->caller, &all[i]), "createdAt",
+            json_array_append_new(list, json_pack("{ss so so}", "tag", tag_name(all[i].tag), "buildID",
+                                                  build_id_of(&request->caller, &all[i]), "createdAt",
                                                   json_time(all[i].updated_at)));
     }
     return e2b_reply(request, 200, list, err);
