@@ -2,6 +2,7 @@
 #pragma once
 
 #include "api/e2b/request.h"
+#include "control/builds.h"
 #include "control/files.h"
 #include "control/sandboxes.h"
 
@@ -32,10 +33,11 @@ E2bHandler e2b_create_secret, e2b_update_secret, e2b_get_secret, e2b_delete_secr
 E2bHandler e2b_reserve_build, e2b_get_upload_link, e2b_take_build_files, e2b_start_build, e2b_get_build_status;
 /* A UUID, of the first 32 of the hexadecimal digits. */
 json_t *e2b_build_id(const char *digits);
+const char *e2b_build_status(BuildState state);
 
 /* templates.c */
-E2bHandler e2b_list_templates, e2b_get_template, e2b_get_alias, e2b_update_template, e2b_delete_template, e2b_list_tags,
-    e2b_assign_tags, e2b_remove_tags;
+E2bHandler e2b_list_templates, e2b_list_builds, e2b_get_template, e2b_get_alias, e2b_update_template,
+    e2b_delete_template, e2b_list_tags, e2b_assign_tags, e2b_remove_tags;
 /* The native NAME:TAG for the name in a reference and one of a client's tags. The caller frees it. */
 char *e2b_tagged(const char *reference, const char *tag);
 int e2b_check_tags(const Caller *caller, const char *reference, const json_t *tags, Error *err);

@@ -106,6 +106,8 @@ int e2b_check_fields(const json_t *object, const char *const *known, Error *err)
         {"iam", "IAM workload identity (iam)"},
         {"egressProxy", "the SOCKS egress proxy (egressProxy)"},
         {"dnsServers", "a choice of DNS servers (dnsServers)"},
+        {"maxCpuCount", "a ceiling on a template's size (maxCpuCount)"},
+        {"maxMemoryMB", "a ceiling on a template's size (maxMemoryMB)"},
         {"randomizedPlaceholder", "randomized placeholders for secrets (randomizedPlaceholder)"},
     };
     const json_t *value;
