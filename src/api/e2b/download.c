@@ -61,7 +61,7 @@ static int read_range(E2bRequest *request, const FileTarget *target, Range *rang
     uint64_t first = 0, last = INT64_MAX - 1;
     int64_t size = 0;
 
-    if (!last_text || http_header(request->exchange->head, "If-Range") ||
+    if (!first_text || !last_text || http_header(request->exchange->head, "If-Range") ||
         (*first_text && !text_to_number(first_text, last, &first)) ||
         ((*last_text || !*first_text) && !text_to_number(last_text, last, &last)) || last < first)
         return 0;
