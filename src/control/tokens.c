@@ -11,8 +11,10 @@
 
 enum {
     MAC_DIGITS = 40,
-    SEARCH_SHARE = 10,        /* searches get one part in this many of the time, */
-    SEARCH_BURST_SECONDS = 5, /* and can use this much time's share at once */
+    ASKER_SHARE = 20,  /* one asker's searches get one part in this many of the time, */
+    TOTAL_SHARE = 4,   /* and everybody's one in this many; */
+    BURST_SECONDS = 5, /* this much time's share can be used at once */
+    ASKER_BUCKETS = 256,
 };
 
 /* "<id without its prefix>.<HMAC of the purpose and the id>" */
@@ -77,19 +79,26 @@ static int64_t thread_time_ns(void)
     return time.tv_sec * NS_PER_SECOND + time.tv_nsec;
 }
 
-int sandbox_token_search(Control *control, const char *purpose, bool (*fits)(void *context, const Id *token),
-                         void *context, Id *sandbox, Error *err)
+int sandbox_token_search(Control *control, uint64_t asker, const char *purpose,
+                         bool (*fits)(void *context, const Id *token), void *context, Id *sandbox, Error *err)
 {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-    static int64_t paid_off_at; /* when time will have made up for the searches so far */
+    /* When time will have made up for the searches so far. Nobody can tell with whom they share a bucket. */
+    static int64_t all_paid_off_at, paid_off_at[ASKER_BUCKETS];
+    Digest hash = digest_keyed(bytes_of_text(control->token_secret.text), (Bytes){&asker, sizeof asker});
+    int64_t *own = &paid_off_at[hash.bytes[0] % ASKER_BUCKETS];
 
     LOCK(&lock);
     int64_t now = clock_monotonic_ns(), before = thread_time_ns();
 
-    if (paid_off_at > now + SEARCH_BURST_SECONDS * NS_PER_SECOND)
+    if (MAX(*own, all_paid_off_at) > now + BURST_SECONDS * NS_PER_SECOND)
         return error_set(err, ERROR_BUSY, "too many requests that do not name their sandbox");
     *sandbox = (Id){0};
     registry_each(control, try_token, &(Search){purpose, fits, context, sandbox});
-    paid_off_at = MAX(paid_off_at, now) + (thread_time_ns() - before) * SEARCH_SHARE;
+
+    int64_t cost = thread_time_ns() - before;
+
+    *own = MAX(*own, now) + cost * ASKER_SHARE;
+    all_paid_off_at = MAX(all_paid_off_at, now) + cost * TOTAL_SHARE;
     return id_is_set(sandbox);
 }

@@ -17,8 +17,9 @@ int sandbox_token_check(const Control *control, const char *token, const char *p
 int sandbox_find_owner(Control *control, const Id *sandbox, Caller *owner, Error *err);
 
 /*
- * Tries every sandbox's token, for a proof that does not say whose it is. Anybody can ask for that, so all searches
- * together get a small share of one processor, and past it they fail with ERROR_BUSY. Gives 1, or 0 if none fits.
+ * Tries every sandbox's token, for a proof that does not say whose it is. Anybody can ask for that, so each asker gets
+ * a small share of one processor, and all together a larger one; past it they fail with ERROR_BUSY. Gives 1, or 0 if no
+ * token fits.
  */
-int sandbox_token_search(Control *control, const char *purpose, bool (*fits)(void *context, const Id *token),
-                         void *context, Id *sandbox, Error *err);
+int sandbox_token_search(Control *control, uint64_t asker, const char *purpose,
+                         bool (*fits)(void *context, const Id *token), void *context, Id *sandbox, Error *err);

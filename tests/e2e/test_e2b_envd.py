@@ -1,6 +1,7 @@
 """Commands, terminals, files and watches, through the Python clients of E2B: the newest in both forms, and 2.21.1."""
 
 import asyncio
+import base64
 import gzip
 import io
 import itertools
@@ -112,11 +113,11 @@ def test_input_arrives_whole_from_any_number_of_senders(box):
     senders = [threading.Thread(target=command.send_stdin, args=(b"x" * 300_000,)) for _ in range(4)]
     for sender in senders:
         sender.start()
-    box.commands.stream_input(command.pid, ["one", b"two"])
+    box.commands.stream_input(command.pid, ["one", bytes(2_000_000), b"two"])
     for sender in senders:
         sender.join()
     command.close_stdin()
-    assert command.wait().stdout == "1200006\n"
+    assert command.wait().stdout == "3200006\n"
 
     closed = box.commands.run("sleep 50", background=True)
     with pytest.raises(SandboxException, match="stdin not enabled"):
@@ -161,6 +162,20 @@ def test_output_made_while_nobody_was_attached_arrives(box, folder):
     command.send_stdin("\n")
     wait_until(lambda: not box.commands.list())
     assert box.commands.connect(command.pid).wait().stdout == "missed\nlast\n"
+
+
+def test_streams_that_time_out_in_turn_lose_nothing_between_them(box, envd):
+    script = "python3 -c \"import os; input(); [os.write(1, (f'{n}€' * 100).encode()) for n in range(5000)]\""
+    command = box.commands.run(script, background=True, stdin=True, timeout=0)
+    command.disconnect()
+    command.send_stdin("\n")
+    rejoin, events = frame({"process": {"pid": command.pid}}), []
+    stream = {"Content_Type": "application/connect+json", "Connect_Timeout_Ms": "200"}
+    while not events or "end" not in events[-1]:
+        body = io.BytesIO(envd("POST", "/process.Process/Connect", rejoin, **stream).body)
+        events += [message["event"] for message in messages(body) if "event" in message]
+    output = "".join(base64.b64decode(event["data"]["stdout"]).decode() for event in events if "data" in event)
+    assert len(output) == sum(len(f"{n}€") * 100 for n in range(5000)) and output.endswith("4999€")
 
 
 def test_an_unread_stream_blocks_nothing_else(box):

@@ -74,21 +74,22 @@ static bool takes_a_tenth_of_a_second(void *tries, const Id *token)
     return false;
 }
 
-TEST(a_search_finds_its_sandbox_until_searches_have_had_their_share)
+TEST(a_search_finds_its_sandbox_until_that_asker_has_had_its_share)
 {
     AUTO(remove_sandbox) Sandbox *other = add_sandbox(), *wanted = add_sandbox();
     Id token = sandbox_token(&control, &wanted->id, "files"), found;
     int tries = 0, result;
     Error err;
 
-    assert_int_equal(sandbox_token_search(&control, "files", is_same, token.text, &found, &err), 1);
+    assert_int_equal(sandbox_token_search(&control, 1, "files", is_same, token.text, &found, &err), 1);
     assert_string_equal(found.text, wanted->id.text);
     assert_string_not_equal(found.text, other->id.text);
-    assert_int_equal(sandbox_token_search(&control, "ports", is_same, token.text, &found, &err), 0);
+    assert_int_equal(sandbox_token_search(&control, 1, "ports", is_same, token.text, &found, &err), 0);
     do
-        result = sandbox_token_search(&control, "files", takes_a_tenth_of_a_second, &tries, &found, &err);
+        result = sandbox_token_search(&control, 1, "files", takes_a_tenth_of_a_second, &tries, &found, &err);
     while (result == 0 && tries < 200);
     assert_fails(result, ERROR_BUSY);
+    assert_int_equal(sandbox_token_search(&control, 2, "files", is_same, token.text, &found, &err), 1);
 }
 
 int main(void)
@@ -96,7 +97,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_token_is_good_for_one_sandbox_one_purpose_and_one_server),
         cmocka_unit_test(a_token_that_is_cut_to_fit_is_not_good),
-        cmocka_unit_test(a_search_finds_its_sandbox_until_searches_have_had_their_share),
+        cmocka_unit_test(a_search_finds_its_sandbox_until_that_asker_has_had_its_share),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

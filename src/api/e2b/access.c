@@ -88,7 +88,8 @@ static int check_signature(E2bRequest *request, Error *err)
 
         found = signature_fits(&url, &token);
     } else {
-        found = sandbox_token_search(control, PURPOSE_ENVD, signature_fits, &url, &request->sandbox, err);
+        found = sandbox_token_search(control, request->exchange->peer, PURPOSE_ENVD, signature_fits, &url,
+                                     &request->sandbox, err);
     }
     return found == 0 ? error_set(err, ERROR_UNAUTHORIZED, "invalid signature") : MIN(found, 0);
 }

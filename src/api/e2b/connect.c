@@ -1,6 +1,7 @@
 #include "api/e2b/connect.h"
 
 #include "base/text.h"
+#include "base/thread.h"
 
 #define STREAM_TYPE "application/connect+json"
 
@@ -8,13 +9,30 @@ enum {
     PING_SECONDS_DEFAULT = 90,
     PING_SECONDS_MAX = 3600,
     SMALL_MESSAGE_MAX = 2 * 1024 * 1024,
-    LARGE_MESSAGES_MAX = 8,             /* in memory at once */
+    LARGE_MESSAGES_MAX = 12, /* in memory at once */
+    LARGE_MESSAGES_PER_TENANT_MAX = 3,
     INPUT_SILENCE_MAX = 10 * 60 * 1000, /* of a client that streams; they send a keepalive every minute */
 };
 
 #define TIMEOUT_MAX 9999999999ULL /* the protocol allows ten digits */
 
-static atomic_int large_messages;
+static struct {
+    pthread_mutex_t lock;
+    Strings tenants; /* one for each */
+} large_messages = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+static bool take_place(const Id *tenant)
+{
+    LOCK(&large_messages.lock);
+    size_t own = 0;
+
+    for (size_t i = 0; i < large_messages.tenants.count; i++)
+        own += text_equal(large_messages.tenants.items[i], tenant->text);
+    if (own == LARGE_MESSAGES_PER_TENANT_MAX || large_messages.tenants.count == LARGE_MESSAGES_MAX)
+        return false;
+    strings_add(&large_messages.tenants, tenant->text);
+    return true;
+}
 
 /* For a request that has gathered this much of a message. */
 static int make_room(E2bRequest *request, size_t size, Error *err)
@@ -23,15 +41,20 @@ static int make_room(E2bRequest *request, size_t size, Error *err)
         return error_set(err, ERROR_TOO_LARGE, "the message is larger than %d bytes", CONNECT_MESSAGE_MAX);
     if (size <= SMALL_MESSAGE_MAX || request->holds_large_message)
         return 0;
+    if (!take_place(&request->caller.tenant))
+        return error_set(err, ERROR_BUSY, "too many large messages at once: send input in smaller pieces");
     request->holds_large_message = true;
-    return ++large_messages > LARGE_MESSAGES_MAX
-               ? error_set(err, ERROR_BUSY, "too many large messages at once: send input in smaller pieces")
-               : 0;
+    return 0;
 }
 
 void connect_release(E2bRequest *request)
 {
-    large_messages -= request->holds_large_message;
+    if (!request->holds_large_message)
+        return;
+
+    LOCK(&large_messages.lock);
+
+    strings_remove(&large_messages.tenants, request->caller.tenant.text);
     request->holds_large_message = false;
 }
 
@@ -41,6 +64,11 @@ int connect_receive(E2bRequest *request, EnvelopeReader *reader, json_t **messag
     Bytes bytes;
     int found;
 
+    /* The client's last message is done with. */
+    if (request->route->body == E2B_CLIENT_STREAM && request->holds_large_message) {
+        envelope_reader_shrink(reader);
+        connect_release(request);
+    }
     while ((found = envelope_next(reader, &bytes, err)) == 0) {
         if (make_room(request, reader->input.size - reader->taken, err) < 0)
             return -1;

@@ -12,6 +12,16 @@ void envelope_reader_free(EnvelopeReader *reader)
     buffer_free(&reader->input);
 }
 
+void envelope_reader_shrink(EnvelopeReader *reader)
+{
+    AUTO_BUFFER Buffer old = reader->input;
+    size_t taken = reader->taken;
+
+    *reader = (EnvelopeReader){.limit = reader->limit};
+    if (taken < old.size)
+        buffer_append(&reader->input, old.data + taken, old.size - taken);
+}
+
 void envelope_feed(EnvelopeReader *reader, Bytes piece)
 {
     buffer_drop(&reader->input, reader->taken);

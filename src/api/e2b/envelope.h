@@ -22,6 +22,8 @@ typedef struct {
 #define AUTO_ENVELOPE_READER __attribute__((cleanup(envelope_reader_free)))
 
 void envelope_reader_free(EnvelopeReader *reader);
+/* Gives back the memory of the messages that were taken. */
+void envelope_reader_shrink(EnvelopeReader *reader);
 /* Feed it only when envelope_next has given 0: then it never holds more than the limit and one piece. */
 void envelope_feed(EnvelopeReader *reader, Bytes piece);
 /* Gives 1 and a message that is valid until the next feed, or 0 if it needs more input. */

@@ -34,7 +34,7 @@ static char *shown_path(const char *path)
         if (!text_equal(part, ".."))
             buffer_printf(&shown, "/%s", part);
         else if (shown.size > 0)
-            shown.size = (size_t)(strrchr(buffer_text(&shown), '/') - shown.data);
+            shown.size = (size_t)((char *)memrchr(shown.data, '/', shown.size) - shown.data);
     }
     if (shown.size == 0)
         buffer_append_text(&shown, "/");

@@ -26,6 +26,8 @@ typedef struct {
     ConnectStream stream;
     bool has_terminal;
     Channel channels[2];
+    bool allows_gap;    /* before the first output of a reconnect */
+    uint64_t delivered; /* the cursor after the last that the client was sent */
 } Relay;
 
 static void relay_free(Relay *relay)
@@ -66,13 +68,16 @@ static void queue_output(Relay *relay, Channel *channel, size_t size)
     buffer_drop(&channel->pending, size);
 }
 
-static void relay_output(Relay *relay, const Event *event)
+/* Gives the number of the event's bytes that are held back. */
+static size_t relay_output(Relay *relay, const Event *event)
 {
     Channel *channel = &relay->channels[event->is_stderr];
     Buffer *pending = &channel->pending;
 
     buffer_append(pending, event->data.data, event->data.size);
     queue_output(relay, channel, pending->size - (relay->has_terminal ? 0 : unfinished_size(pending)));
+    relay->allows_gap = false;
+    return MIN(pending->size, event->data.size);
 }
 
 /* Some clients compare these words. */
@@ -108,28 +113,45 @@ static int relay_end(Relay *relay, const ProcessInfo *process, Error *err)
     return connect_end(&relay->stream, err);
 }
 
-static int relay_events(Relay *relay, Attachment *attachment, Error *err)
+/* Gives 1 when the command has ended, and 0 when the client has left. */
+static int relay_until_end(Relay *relay, Attachment *attachment, Error *err)
 {
-    relay->channels[0].name = "stdout";
-    relay->channels[1].name = "stderr";
     for (;;) {
         struct pollfd hangup = http_hangup(relay->stream.request->exchange);
+        size_t held_back = 0;
         Event event;
 
         if (attachment_next(attachment, &hangup, connect_wait(&relay->stream), &event, err) < 0)
             return -1;
         if (event.type == EVENT_EXITED)
-            return relay_end(relay, event.process, err);
+            return relay_end(relay, event.process, err) < 0 ? -1 : 1;
+        if (event.type == EVENT_GAP && !relay->allows_gap)
+            return error_set(err, ERROR_BUSY, "output was lost, since it was not read in time: the command runs on");
         if (event.type == EVENT_STARTED)
             connect_queue(&relay->stream,
                           json_pack("{s{s{sI}}}", "event", "start", "pid", (json_int_t)event.process->pid));
         if (event.type == EVENT_OUTPUT)
-            relay_output(relay, &event);
+            held_back = relay_output(relay, &event);
+        if (hangup.revents || connect_flush(&relay->stream, err) < 0)
+            return hangup.revents ? 0 : -1;
+        if (event.type != EVENT_NONE)
+            relay->delivered = event.cursor - held_back;
         if (connect_keep_up(&relay->stream, "{\"event\":{\"keepalive\":{}}}", err) < 0)
             return -1;
-        if (hangup.revents)
-            return 0;
     }
+}
+
+/* What the guest had sent and the client has not been is left for the next client. */
+static int relay_events(Relay *relay, Attachment *attachment, Error *err)
+{
+    relay->channels[0].name = "stdout";
+    relay->channels[1].name = "stderr";
+
+    int result = relay_until_end(relay, attachment, err);
+
+    if (result <= 0)
+        attachment_detach(attachment, relay->delivered);
+    return MIN(result, 0);
 }
 
 /* A size of 0 is left out of a message, so it reads as no choice. Gives 1 if the body has a terminal. */
@@ -240,7 +262,7 @@ static int find_running(const E2bRequest *request, const json_t *message, Proces
 
 int e2b_connect_process(E2bRequest *request, Error *err)
 {
-    AUTO_RELAY Relay relay = {0};
+    AUTO_RELAY Relay relay = {.allows_gap = true};
     CommandSelector selector;
 
     if (read_selector(request->body, &selector, err) < 0 || connect_stream_init(&relay.stream, request, err) < 0)

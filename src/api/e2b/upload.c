@@ -15,6 +15,7 @@ enum {
     METADATA_KEY_MAX = 246,
     METADATA_TOTAL_MAX = 4096,
     FILES_MAX = 10000,
+    PATHS_TOTAL_MAX = 8 * 1024 * 1024,
     INFLATED_PIECE = 256 * 1024,
     GZIP_WINDOW = 16 + MAX_WBITS,
 };
@@ -23,6 +24,7 @@ typedef struct {
     E2bRequest *request;
     json_t *metadata;
     json_t *written; /* what to tell of each file, by the path that it was given */
+    size_t paths_size;
 
     char *inflated; /* null unless the body is compressed */
     z_stream zlib;
@@ -142,8 +144,9 @@ static int begin_file(Upload *upload, const char *path, Error *err)
         return error_set(err, ERROR_INVALID, "say which file, as ?path= or as the part's filename");
     if (json_object_get(upload->written, path))
         return error_set(err, ERROR_INVALID, "the upload has %.300s twice", path);
-    if (json_object_size(upload->written) == FILES_MAX)
-        return error_set(err, ERROR_TOO_LARGE, "an upload can have %d files", FILES_MAX);
+    if (json_object_size(upload->written) == FILES_MAX || upload->paths_size > PATHS_TOTAL_MAX)
+        return error_set(err, ERROR_TOO_LARGE, "an upload can have %d files, with %d bytes of paths and metadata",
+                         FILES_MAX, PATHS_TOTAL_MAX);
     free(upload->path);
     upload->path = text_duplicate(path);
     upload->transfer =
@@ -161,6 +164,7 @@ static int end_file(Upload *upload, Error *err)
     json_t *file = e2b_file_json(upload_path(transfer) ? upload_path(transfer) : upload->path, upload->metadata);
 
     json_set(file, "type", json_text("file"));
+    upload->paths_size += strlen(upload->path) + json_dumpb(file, NULL, 0, JSON_COMPACT);
     return json_object_set_new_nocheck(upload->written, upload->path, file);
 }
 
