@@ -182,6 +182,20 @@ void attachment_close(Attachment *attachment)
     free(attachment);
 }
 
+void attachment_detach(Attachment *attachment, uint64_t cursor)
+{
+    AUTO_VISIT Visit visit = {0};
+    AUTO_FRAME Frame frame = {.type = REQUEST_DETACH};
+    Error ignored;
+
+    call_close(&attachment->output);
+    frame_put_text(&frame, FIELD_PROCESS, attachment->session.process.text);
+    frame_put_text(&frame, FIELD_READER, attachment->session.id.text);
+    frame_put_number(&frame, FIELD_OFFSET, cursor & OFFSET_MAX);
+    if (visit_try(attachment->sandbox, &visit, &ignored) == 0)
+        agent_ask(visit.machine, &frame, FRAME_TIMEOUT, &ignored);
+}
+
 Attachment *attachment_open(Control *control, const SessionRecord *session, const AttachOptions *options, Error *err)
 {
     AUTO_VISIT Visit visit = {0};

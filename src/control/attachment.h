@@ -55,6 +55,9 @@ DEFINE_AUTO(Attachment, attachment_close)
  */
 int attachment_next(Attachment *attachment, struct pollfd *client, Wait wait, Event *event, Error *err);
 
+/* Ends the stream, and tells the guest that its client has had the output only up to this cursor (commands.h). */
+void attachment_detach(Attachment *attachment, uint64_t cursor);
+
 /*
  * Queues input, at `offset` or, if that is negative, after what came before. It is answered by an EVENT_INPUT_WRITTEN
  * or an EVENT_INPUT_REFUSED, and until then no more may be queued.

@@ -252,7 +252,9 @@ int upload_finish(Transfer *transfer, int64_t *size, Error *err)
 
 const char *upload_path(const Transfer *transfer)
 {
-    return frame_text(&transfer->frame, FIELD_PATH);
+    const char *path = frame_text(&transfer->frame, FIELD_PATH);
+
+    return path && strlen(path) < PATH_MAX ? path : NULL;
 }
 
 static int put_patterns(Frame *frame, Field field, const json_t *list, const char *name, Error *err)

@@ -37,6 +37,7 @@ int handle_attach(Request *request, Error *err)
     while ((more = reader_read(reader, &frames, request_wait(request), err)) > 0) {
         if (io_write(request->fd, buffer_bytes(&frames), WAIT_FOREVER, err) < 0)
             return -1;
+        reader_mark_seen(reader);
         frames.size = 0;
     }
     request->reply.type = FRAME_EXIT;
@@ -94,6 +95,17 @@ int handle_process_find(Request *request, Error *err)
         return -1;
     process_describe(process, &request->reply);
     frame_put_number(&request->reply, FIELD_OFFSET, output_seen(process_output(process)));
+    return 0;
+}
+
+int handle_detach(Request *request, Error *err)
+{
+    AUTO(process_unref) Process *process = find(request, err);
+    const char *reader = frame_text(&request->frame, FIELD_READER);
+
+    if (!process)
+        return -1;
+    output_unsee(process_output(process), reader ? reader : "", frame_number(&request->frame, FIELD_OFFSET));
     return 0;
 }
 

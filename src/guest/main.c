@@ -29,7 +29,7 @@ static int run(Error *err)
         greeting_prepare(err) < 0)
         return -1;
     output_store_in(boot_disks()->private);
-    return samples_start(err) < 0 || server_start(listener, err) < 0 ? -1 : processes_supervise(err);
+    return server_start(listener, err) < 0 || samples_start(err) < 0 ? -1 : processes_supervise(err);
 }
 
 int main(void)

@@ -53,7 +53,10 @@ struct Output {
     pthread_mutex_t lock; /* is held over this log's own file, which delays no other command */
     Notifier appended, consumed;
     Segment *oldest, *newest;
-    uint64_t end, seen, next_sequence;
+    uint64_t end, next_sequence;
+    Id foremost; /* the reader that was sent the most */
+    uint64_t seen, seen_by_others;
+    Id departed;        /* a reader whose last word on that is in */
     size_t open_record; /* where in the newest segment the last record is, plus 1, while no reader has seen it */
     Reader *readers;
     int file;
@@ -339,6 +342,31 @@ uint64_t output_seen(Output *output)
     return output->seen;
 }
 
+void output_unsee(Output *output, const char *reader, uint64_t offset)
+{
+    LOCK(&output->lock);
+
+    output->departed = id_of(reader);
+    if (text_equal(output->foremost.text, reader))
+        output->seen = MAX(output->seen_by_others, MIN(offset, output->seen));
+}
+
+void reader_mark_seen(Reader *reader)
+{
+    Output *output = reader->output;
+
+    LOCK(&output->lock);
+
+    if (text_equal(output->departed.text, reader->name.text))
+        return;
+    if (!text_equal(output->foremost.text, reader->name.text))
+        output->seen_by_others = MAX(output->seen_by_others, MIN(output->seen, reader->offset));
+    if (reader->offset > output->seen) {
+        output->foremost = reader->name;
+        output->seen = reader->offset;
+    }
+}
+
 Reader *reader_open(Output *output, const char *name, uint64_t offset, Error *err)
 {
     LOCK(&output->lock);
@@ -412,7 +440,6 @@ static int read_segment(Reader *reader, Buffer *frames, Error *err)
     encode_records(reader, segment, loaded ? (Bytes){loaded, segment->file_size} : buffer_bytes(&segment->records),
                    frames);
     reader->offset = segment->end;
-    output->seen = MAX(output->seen, reader->offset);
     if (segment == output->newest)
         output->open_record = 0;
     return 0;

@@ -42,8 +42,10 @@ void output_close(Output *output);
 /* Drops all that no reader is waited for, from a closed log. */
 void output_discard(Output *output);
 
-/* The offset up to which some reader has read. */
+/* The offset up to which output was sent to some reader. */
 uint64_t output_seen(Output *output);
+/* Says that the reader of that name has left, and that what it was sent beyond the offset reached nobody. */
+void output_unsee(Output *output, const char *reader, uint64_t offset);
 
 Reader *reader_open(Output *output, const char *name, uint64_t offset, Error *err);
 void reader_close(Reader *reader);
@@ -51,3 +53,5 @@ DEFINE_AUTO(Reader, reader_close)
 
 /* Waits for output, and appends it as FRAME_OUTPUT and FRAME_GAP. Gives 1, or 0 at the end of a closed log. */
 int reader_read(Reader *reader, Buffer *frames, Wait wait, Error *err);
+/* Says that all which it has read was sent. */
+void reader_mark_seen(Reader *reader);

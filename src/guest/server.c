@@ -57,6 +57,7 @@ static Handler *const HANDLERS[] = {
     [REQUEST_WATCH_CLOSE] = handle_watch_close,
     [REQUEST_SAMPLES] = handle_samples,
     [REQUEST_PROCESS_FIND] = handle_process_find,
+    [REQUEST_DETACH] = handle_detach,
     [REQUEST_MARK] = handle_mark,
     [REQUEST_EXPORT] = handle_export,
     [REQUEST_PACK] = handle_pack,

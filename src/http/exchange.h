@@ -30,6 +30,7 @@ typedef struct {
     Framing framing;
     bool keep_alive, continued;
     bool is_tls;    /* as the client sees it */
+    uint64_t peer;  /* the client's IPv4 address, or its IPv6 network */
     Buffer headers; /* for the response */
     Buffer out;
     atomic_bool *is_expendable;

@@ -23,6 +23,7 @@ typedef struct Connection {
     TAILQ_ENTRY(Connection) link;
     HttpServer *server;
     Stream stream;
+    uint64_t peer;
     atomic_bool is_expendable;
     bool is_cut;
 
@@ -106,6 +107,7 @@ static bool serve_request(Connection *connection, HttpReader *reader, int64_t id
     HttpExchange exchange = {.reader = reader,
                              .head = &reader->head,
                              .is_tls = config->tls != NULL,
+                             .peer = connection->peer,
                              .is_expendable = &connection->is_expendable};
     Error err;
 
@@ -181,6 +183,21 @@ static bool make_room(HttpServer *server, const Connection *spared)
     return server->count < server->config.connections_max;
 }
 
+static uint64_t peer_of(int fd)
+{
+    union {
+        struct sockaddr any;
+        struct sockaddr_in v4;
+        struct sockaddr_in6 v6;
+    } address = {.v6 = {0}};
+    const uint32_t *words = address.v6.sin6_addr.s6_addr32;
+
+    getpeername(fd, &address.any, &(socklen_t){sizeof address});
+    if (address.any.sa_family == AF_INET)
+        return address.v4.sin_addr.s_addr;
+    return IN6_IS_ADDR_V4MAPPED(&address.v6.sin6_addr) ? words[3] : (uint64_t)words[0] << 32 | words[1];
+}
+
 static Connection *connection_new(HttpServer *server, int fd, Connection *parent)
 {
     Connection *connection = allocate(sizeof *connection);
@@ -188,6 +205,7 @@ static Connection *connection_new(HttpServer *server, int fd, Connection *parent
     *connection = (Connection){.server = server,
                                .stream = {.fd = fd},
                                .is_expendable = true,
+                               .peer = parent ? parent->peer : peer_of(fd),
                                .holders = parent ? 2 : 1,
                                .is_stream = parent != NULL};
 

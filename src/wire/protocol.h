@@ -66,6 +66,7 @@ typedef enum {
 
     REQUEST_SAMPLES = 103,      /* TIME -> ITEM{TIME CPU_SHARE MEMORY_* DISK_*}* OK: those since then */
     REQUEST_PROCESS_FIND = 104, /* PID or TAG -> OK{a process, OFFSET of the output that nobody was sent} */
+    REQUEST_DETACH = 105, /* PROCESS READER OFFSET -> OK: what that reader was sent from there on reached nobody */
 
     /*
      * Builds. A file is ITEM{PATH MODE UID GID TIME SIZE DEVICE ATTRIBUTE*} and DATA* of that size. TARGET is where a

@@ -163,6 +163,24 @@ static void assert_reads(Reader *reader, const char *expected)
     assert_string_equal(buffer_text(&got), expected);
 }
 
+TEST(output_is_seen_once_it_was_sent_unless_it_reached_nobody)
+{
+    AUTO(output_free) Output *output = create_log(MIB);
+    AUTO(reader_close) Reader *first = open_reader(output, "first", 0), *second = open_reader(output, "second", 0);
+
+    output_append(output, STDOUT, LITERAL("ab"));
+    assert_reads(second, "[#1 out@0 ab]");
+    assert_int_equal(output_seen(output), 0);
+    reader_mark_seen(second);
+    output_append(output, STDOUT, LITERAL("cd"));
+    assert_reads(first, "[#1 out@0 ab][#2 out@2 cd]");
+    reader_mark_seen(first);
+    assert_int_equal(output_seen(output), 4);
+    output_unsee(output, "first", 1);
+    reader_mark_seen(first);
+    assert_int_equal(output_seen(output), 2);
+}
+
 TEST(small_writes_join_until_the_stream_changes_or_a_reader_has_seen_them)
 {
     AUTO(output_free) Output *output = create_log(MIB);
@@ -286,6 +304,7 @@ TEST(discarding_spares_what_a_reader_is_waited_for)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        in_scratch_directory(output_is_seen_once_it_was_sent_unless_it_reached_nobody),
         in_scratch_directory(small_writes_join_until_the_stream_changes_or_a_reader_has_seen_them),
         in_scratch_directory(a_reader_waits_at_the_end_until_the_log_closes),
         in_scratch_directory(reading_starts_at_any_offset_up_to_the_end),
