@@ -2,8 +2,8 @@
 
 #include <sys/stat.h>
 
-#include "api/native/fields.h"
 #include "api/native/handlers.h"
+#include "base/fields.h"
 
 enum {
     DEPTH_MAX = 64,

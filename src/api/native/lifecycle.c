@@ -1,6 +1,6 @@
 /* The requests that change a sandbox's state or its timers. */
-#include "api/native/fields.h"
 #include "api/native/handlers.h"
+#include "base/fields.h"
 #include "base/text.h"
 #include "control/idle.h"
 #include "control/operations.h"

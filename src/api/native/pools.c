@@ -1,7 +1,7 @@
 #include "control/pools.h"
 
-#include "api/native/fields.h"
 #include "api/native/handlers.h"
+#include "base/fields.h"
 
 static json_t *pool_json(const Request *request, const PoolRecord *record)
 {

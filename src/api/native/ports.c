@@ -1,6 +1,6 @@
 /* Port sessions, and the ports that a sandbox exposes by name. */
-#include "api/native/fields.h"
 #include "api/native/handlers.h"
+#include "base/fields.h"
 #include "base/text.h"
 #include "control/operations.h"
 #include "control/sandboxes.h"

@@ -2,9 +2,9 @@
 
 #include <signal.h>
 
-#include "api/native/fields.h"
 #include "api/native/handlers.h"
 #include "api/native/relay.h"
+#include "base/fields.h"
 
 static json_t *process_json(const ProcessInfo *info)
 {

@@ -1,7 +1,7 @@
 #include "control/sandboxes.h"
 
-#include "api/native/fields.h"
 #include "api/native/handlers.h"
+#include "base/fields.h"
 #include "base/text.h"
 #include "control/egress.h"
 

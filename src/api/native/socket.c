@@ -4,9 +4,9 @@
  */
 #include <stdatomic.h>
 
-#include "api/native/fields.h"
 #include "api/native/handlers.h"
 #include "api/native/relay.h"
+#include "base/fields.h"
 #include "base/text.h"
 #include "control/sessions.h"
 #include "http/websocket.h"

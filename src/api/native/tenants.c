@@ -1,7 +1,7 @@
 #include "control/tenants.h"
 
-#include "api/native/fields.h"
 #include "api/native/handlers.h"
+#include "base/fields.h"
 
 static json_t *limit_json(int64_t limit)
 {

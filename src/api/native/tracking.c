@@ -1,6 +1,6 @@
-#include "api/native/fields.h"
 #include "api/native/handlers.h"
 #include "api/native/relay.h"
+#include "base/fields.h"
 #include "base/text.h"
 
 static json_t *tracking_json(const Tracking *tracking)

@@ -1,6 +1,6 @@
 /* The contents of files. GET and PUT stream them through a fixed amount of memory; SPACE's verbs carry pieces. */
-#include "api/native/fields.h"
 #include "api/native/handlers.h"
+#include "base/fields.h"
 #include "base/text.h"
 
 enum {
