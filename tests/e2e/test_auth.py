@@ -45,6 +45,7 @@ def test_a_request_without_a_valid_key_is_refused_and_does_nothing(api):
 
 def test_every_route_but_the_public_ones_needs_a_key(api):
     ids = {"sandbox_id": "sbx_a", "operation_id": "op_a", "process_id": "proc_a", "snapshot_id": "snap_a"}
+    ids["build_id"] = "bld_a"
     statuses = {}
     for pattern, methods in api.call("GET", "/openapi.json")["paths"].items():
         path = re.sub(r"{(\w+)}", lambda name: ids.get(name[1], "a"), pattern)

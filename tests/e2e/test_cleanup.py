@@ -37,13 +37,15 @@ class Host:
 
     def __init__(self, server):
         self.server = server
+        self.cgroups = set()
+        others = self.inventory()["networks"]  # such as the test hosts'
         sandbox = server.api.create()
         vmm = server.vmm_pid(sandbox)
         self.cgroups = {cgroup_of(vmm, controller).parent for controller in ("memory", "pids", "cpu")}
         track_network_of(vmm)
         during = self.inventory()
         sandbox.delete()
-        wait_until(lambda: not self.inventory()["networks"] and not server.children("berth-keeper"))
+        wait_until(lambda: self.inventory()["networks"] == others and not server.children("berth-keeper"))
         self.before = self.inventory()
         # An inventory that cannot see a living sandbox would prove nothing.
         assert [kind for kind in during if not during[kind] - self.before[kind]] == ["mounts"]
