@@ -177,7 +177,7 @@ def test_a_new_server_applies_the_records_its_default_and_the_templates_policy(s
     assert json.loads(client_of(server)("policy", "show", plain.id)) == DENY_ALL
 
     inherited = json.dumps(allowing(TWO))
-    server.execute(f"UPDATE templates SET config = json_set(config, '$.network_policy', json('{inherited}'))")
+    server.execute(f"UPDATE releases SET config = json_set(config, '$.network_policy', json('{inherited}'))")
     api.call("PUT", "/v1/pools/base", {"replicas": 1})
     wait_until(lambda: api.call("GET", "/v1/pools/base")["ready"] == 1)
     warm = {path.name for path in server.data_dir.glob("state/machines/*")}
