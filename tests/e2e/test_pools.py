@@ -28,7 +28,7 @@ def test_creates_take_from_a_pool_which_refills_and_follows_its_template(start_s
     assert used not in warm and len(warm) == 2
 
     # What the template runs to warm up is part of its snapshot, so changing that rebuilds it.
-    server.execute("UPDATE templates SET config = json_set(config, '$.warm_up', 'touch /tmp/rebuilt')")
+    server.execute("UPDATE releases SET config = json_set(config, '$.warm_up', 'touch /tmp/rebuilt')")
     wait_until(lambda: not warm & machines(server) and api.call("GET", "/v1/pools/base")["ready"] == 2)
     warm = machines(server)
     second = api.create()
