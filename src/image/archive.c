@@ -91,23 +91,25 @@ static int copy_data(struct archive *from, struct archive *to, Error *err)
 int archive_write_tar(const char *directory, int fd, Error *err)
 {
     AUTO(archive_free) struct archive *disk = archive_read_disk_new(), *tar = archive_write_new();
+    /* libarchive would cut a slash from the end, and its paths would no longer start with this. */
+    AUTO(free) char *root = text_printf("%s/.", directory);
     struct archive_entry *entry;
     int result;
 
     archive_read_disk_set_symlink_logical(disk);
     archive_read_disk_set_behavior(disk,
                                    ARCHIVE_READDISK_NO_XATTR | ARCHIVE_READDISK_NO_ACL | ARCHIVE_READDISK_NO_SPARSE);
-    if (archive_read_disk_open(disk, directory) != ARCHIVE_OK)
+    if (archive_read_disk_open(disk, root) != ARCHIVE_OK)
         return archive_failed(disk, err);
     if (archive_write_set_format_gnutar(tar) != ARCHIVE_OK || archive_write_open_fd(tar, fd) != ARCHIVE_OK)
         return archive_failed(tar, err);
     while ((result = archive_read_next_header(disk, &entry)) == ARCHIVE_OK) {
-        AUTO(free) char *name = text_printf("./%s", archive_entry_pathname(entry) + strlen(directory));
+        AUTO(free) char *name = text_duplicate(text_after(archive_entry_pathname(entry), root));
 
         archive_read_disk_descend(disk);
-        if (archive_entry_filetype(entry) != AE_IFREG)
+        if (!name || archive_entry_filetype(entry) != AE_IFREG)
             continue;
-        archive_entry_set_pathname(entry, name);
+        archive_entry_set_pathname(entry, name + strspn(name, "/"));
         if (archive_write_header(tar, entry) < ARCHIVE_WARN)
             return archive_failed(tar, err);
         if (copy_data(disk, tar, err) < 0)

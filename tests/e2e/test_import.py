@@ -156,8 +156,9 @@ def leaves_nothing(server, release):
     def state():
         return stored(server), server.api.list_all("/v1/templates"), server.children("berth-warden")
 
-    wait_until(lambda: len(stored(server)) == 2 and not server.children("berth-warden"))
-    before = state()
+    templates = server.api.list_all("/v1/templates")
+    in_use = {variant["image_hash"].removeprefix("sha256:") for each in templates for variant in each["variants"]}
+    before = (sorted(in_use), templates, [])
     yield
     wait_until(lambda: state() == before, timeout=30)
 

@@ -54,6 +54,7 @@ def test_tags_move_and_what_runs_or_sleeps_keeps_its_release(server, api):
     first = import_image(api, "app", root_tar(b"1"))
     old = api.create(template="app")
     second = import_image(api, "app", root_tar(b"2"), description="the second")
+    assert old.get()["template_digest"] == first
     assert (version_in(old), version_in(api.create(template="app"))) == (b"1", b"2")
     pinned = api.create(template=f"app@{first[:19]}")
     assert (version_in(pinned), pinned.get()["template"]) == (b"1", f"app@{first}")
