@@ -56,5 +56,15 @@ int check_path(const char *path, const char *field, Error *err);
 
 Shape sandbox_shape(const SandboxRecord *record);
 
+/* In a sandbox's copy of the config, which forks and snapshots inherit. Without it the image names the release. */
+#define CONFIG_RELEASE "release"
+
+static inline const char *release_of(const json_t *config, const Id *image)
+{
+    const char *release = json_get_text(config, CONFIG_RELEASE);
+
+    return release ? release : image->text;
+}
+
 /* A sandbox's size where its request says nothing. */
 MachineSize control_default_size(const Vmm *vmm, MachineSize largest);

@@ -72,7 +72,10 @@ static int resolve_template(const Caller *caller, const char *reference, Machine
     if (template_resolve(caller, reference, &template, err) < 0)
         return -1;
     source->template = template_reference(&template);
-    return source_of_image(caller->control, &template.tenant, &template.image, template.config, size, source, err);
+    if (source_of_image(caller->control, &template.tenant, &template.image, template.config, size, source, err) < 0)
+        return -1;
+    json_set(source->config, CONFIG_RELEASE, json_text(template.digest.text));
+    return 0;
 }
 
 int source_resolve(const Caller *caller, const char *reference, MachineSize size, Source *source, Error *err)

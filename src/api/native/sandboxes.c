@@ -63,7 +63,7 @@ static json_t *sandbox_json(const Request *request, const SandboxRecord *record)
     json_set(json, "name", json_text(record->name));
     json_set(json, "state", json_text(SANDBOX_STATE_NAMES[record->state]));
     json_set(json, "template", json_text(record->template));
-    json_set(json, "template_digest", json_sprintf("sha256:%s", record->image.text));
+    json_set(json, "template_digest", json_sprintf("sha256:%s", release_of(record->config, &record->image)));
     json_set(json, "metadata", json_incref(record->metadata));
     json_set(json, "resources", size_json(sandbox_shape(record).size));
     json_set(json, "vmm", json_text(vmm ? vmm->name : NULL));

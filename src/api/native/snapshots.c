@@ -21,7 +21,7 @@ static json_t *snapshot_json(const SnapshotRecord *record)
     json_set(json, "size_bytes", json_integer(record->size));
     json_set(json, "resources", size_json(snapshot_shape(record).size));
     json_set(json, "template", json_text(record->template));
-    json_set(json, "template_digest", json_sprintf("sha256:%s", record->image.text));
+    json_set(json, "template_digest", json_sprintf("sha256:%s", release_of(record->config, &record->image)));
     json_set(json, "runtime", json_text(record->runtime.text));
     json_set(json, "processor", json_sprintf("%.*s", (int)strcspn(record->processor, " "), record->processor));
     json_set(json, "failure_reason", json_null());
