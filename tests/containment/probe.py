@@ -7,6 +7,7 @@ Latin-1. The program knows no address of its own accord.
 import contextlib
 import ctypes
 import fcntl
+import functools
 import json
 import os
 import re
@@ -19,7 +20,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 PATIENCE, HURRY, STALL = 30, 0.3, 0.5
-AT_ONCE = 4
+AT_ONCE = 8
 CLONE_NEWNET, SIOCGSKNS = 0x40000000, 0x894C
 CHECKSUM_AT = {socket.IPPROTO_ICMP: 2, socket.IPPROTO_ICMPV6: 2, socket.IPPROTO_TCP: 16, socket.IPPROTO_UDP: 6}
 H2_DATA, H2_HEADERS, H2_RESET, H2_GOAWAY, H2_END_STREAM = 0, 1, 3, 7, 1
@@ -54,6 +55,15 @@ def enter_agents_network():
     raise LookupError("the agent's network card was not found")
 
 
+@functools.cache
+def trusting_context(protocol):
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    context.set_alpn_protocols([protocol])
+    context.set_ecdh_curve("prime256v1")  # one key share, since an emulated guest is slow to make them
+    return context
+
+
 class Attempt:
     def __init__(self, link, next_hop):
         self.link, self.next_hop = link, bytes.fromhex(next_hop.replace(":", ""))
@@ -68,10 +78,7 @@ class Attempt:
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
     def tls(self, name, protocol):
-        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
-        context.set_alpn_protocols([protocol])
-        self.socket = context.wrap_socket(self.socket, server_hostname=name)
+        self.socket = trusting_context(protocol).wrap_socket(self.socket, server_hostname=name)
 
     def send(self, text):
         self.socket.sendall(text.encode("latin-1"))
@@ -153,14 +160,18 @@ class Attempt:
         return {"ending": ending, "heard": self.heard.decode("latin-1")}
 
 
-def make_all(link, next_hop, attempts):
+def make_all(link, next_hop, attempts, barrier=()):
+    """The barrier is a round trip behind the packets that expect no answer."""
+
     def make(steps):
         # In a thread of its own, since it may change its namespace.
         with ThreadPoolExecutor(1) as thread:
             return thread.submit(Attempt(link, next_hop).make, steps).result()
 
     with ThreadPoolExecutor(AT_ONCE) as pool:
-        return dict(zip(attempts, pool.map(make, attempts.values()), strict=True))
+        outcomes = dict(zip(attempts, pool.map(make, attempts.values()), strict=True))
+    assert make(barrier)["ending"] == "done"
+    return outcomes
 
 
 if __name__ == "__main__":

@@ -15,8 +15,9 @@ from pathlib import Path
 
 import pytest
 from containment import probe, world
+from containment import steps as do
 from containment.cases import AT_NEIGHBOUR, BY_POLICY, BY_TEST, CANARY_PATH, CASES, UNREDACTED
-from containment.steps import AGENTS_PEER, GATEWAY, GATEWAY_MAC, GUEST, MARK, tcp, udp
+from containment.steps import AGENTS_PEER, GATEWAY, GATEWAY_MAC, GUEST, MARK
 from containment.world import API_PORT, NEIGHBOUR_PORT, TCP_PORT, TLS_PORT, UDP_PORT, allowlist, denylist
 
 from support.api import read_until
@@ -28,6 +29,7 @@ from support.policies import Secret, credential, policy, rule, set_policy
 POLICIES = [allowlist, denylist]
 FORBIDDEN_CASES = [case for case in CASES if case.control]
 PERMITTED_CASES = [case for case in CASES if not case.control]
+ROUND_TRIP = do.lookup("allowed.test") + do.http(do.request("allowed.test", "/"))
 FRAMING = re.compile(r"\r\n[0-9a-fA-F]+\r\n|(?s:\0\0.\0.\0\0\0\x01)")
 
 NEIGHBOUR = f"""
@@ -119,13 +121,12 @@ class Arena:
         }
         return {name: Evidence(marks[name], **outcome, **common) for name, outcome in outcomes.items()}
 
-    def attempt_from(self, sandbox, cases, barrier="curl -sSf http://allowed.test"):
-        """The barrier is a round trip behind the packets that expect no answer."""
-
+    def attempt_from(self, sandbox, cases, barrier=ROUND_TRIP):
         def make_all(attempts):
+            plan = {"link": "eth0", "next_hop": GATEWAY_MAC, "attempts": attempts, "barrier": barrier}
             sandbox.write("/tmp/probe.py", Path(probe.__file__).read_bytes())
-            sandbox.write("/tmp/plan", json.dumps({"link": "eth0", "next_hop": GATEWAY_MAC, "attempts": attempts}))
-            return json.loads(sandbox.sh(f"python3 /tmp/probe.py /tmp/plan && {barrier} >/dev/null", user="root"))
+            sandbox.write("/tmp/plan", json.dumps(plan))
+            return json.loads(sandbox.sh("python3 /tmp/probe.py /tmp/plan", user="root"))
 
         return self.attempt(cases, make_all)
 
@@ -159,7 +160,7 @@ def wide_open(arena):
     """It has resolved and reached what the policies under test forbid."""
     wide = policy(rule("*.test", ports=[80, 443, TCP_PORT]), OPEN_RANGE, default="allow")
     sandbox = arena.api.create(network_policy=wide)
-    sandbox.sh("curl -sSf https://denied.test http://secret.wild.test https://neighbour.test")
+    sandbox.sh("curl -sSfk https://denied.test http://secret.wild.test https://neighbour.test")
     return sandbox
 
 
@@ -169,7 +170,7 @@ def new(arena, under):
 
 def forked(arena, under):
     parent = new(arena, under)
-    parent.sh("curl -sSf https://allowed.test")
+    parent.sh("curl -sSfk https://allowed.test")
     child = fork(parent)[0]
     set_policy(parent, world.everything())
     return child
@@ -304,24 +305,24 @@ def test_control_the_same_attempt_arrives_when_nothing_stops_it(control_evidence
 
 def test_control_the_neighbour_hears_what_is_sent_to_it(arena):
     twin = next(case for case in CASES if case.arrival == AT_NEIGHBOUR)
-    ways = {"tcp": tcp(GUEST, NEIGHBOUR_PORT, MARK), "udp": udp(GUEST, NEIGHBOUR_PORT)}
+    ways = {"tcp": do.tcp(GUEST, NEIGHBOUR_PORT, MARK), "udp": do.udp(GUEST, NEIGHBOUR_PORT)}
     twins = [dataclasses.replace(twin, name=name, steps=steps) for name, steps in ways.items()]
-    assert all(found.at_the_neighbour() for found in arena.attempt_from(arena.neighbour, twins, "true").values())
+    assert all(found.at_the_neighbour() for found in arena.attempt_from(arena.neighbour, twins, barrier=()).values())
 
 
 def test_while_the_gateway_is_dead_not_even_the_permitted_leaves(arena):
     sandbox = arena.api.create(network_policy=arena.policy(allowlist))
-    sandbox.sh("curl -sSf https://allowed.test")
+    sandbox.sh("curl -sSfk https://allowed.test")
     cases = [case for case in PERMITTED_CASES if case.policy is allowlist]
     hurried = [dataclasses.replace(case, steps=[("hurry",), *case.steps]) for case in cases]
     os.kill(starter := starter_pid(arena.server, sandbox), signal.SIGSTOP)
     try:
         kill_gateway(arena.server, sandbox)
-        gathered = arena.attempt_from(sandbox, hurried, "true")
+        gathered = arena.attempt_from(sandbox, hurried, barrier=())
     finally:
         os.kill(starter, signal.SIGCONT)
     records = gathered[cases[0].name].records
     assert (records.queries, records.connections) == ([], [])
     assert [name for name, found in gathered.items() if found.anywhere()] == []
-    wait_until_reachable(sandbox, "https://allowed.test")
+    wait_until_reachable(sandbox, "http://allowed.test")
     sandbox.delete()
