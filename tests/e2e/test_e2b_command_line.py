@@ -33,7 +33,7 @@ def test_a_sandbox_is_created_used_paused_and_killed(e2b, api):
     assert sandbox in listed(e2b) and f"sbx_{sandbox}" in api.sandbox_ids()
     script = 'echo "$USER $PWD $A"; cat; echo no >&2; exit 3'
     done = e2b.run("sandbox", "exec", "-u", "root", "-c", "/tmp", "-e", "A=a b", sandbox, script, input="€ in\n")
-    assert (done.returncode, done.stdout, done.stderr) == (3, "root /tmp a b\n€ in\n", "no\n")
+    assert (done.returncode, done.stdout, done.stderr) == (3, "root /tmp a b\n€ in\n", "no\nexit status 3\n")
     wait_until(lambda: "memUsed" in e2b("sandbox", "metrics", "--format=json", sandbox))
 
     e2b("sandbox", "pause", sandbox)
@@ -66,7 +66,7 @@ def test_connect_gives_a_terminal(e2b, sandbox):
     assert sandbox.read("/tmp/seen").startswith(b"/dev/pts/")
 
 
-def test_a_template_is_built_from_a_dockerfile_listed_and_deleted(e2b, tmp_path):
+def test_a_template_is_built_from_a_dockerfile_listed_and_deleted(start_server, tmp_path):
     files = [
         *images.busybox(),
         *images.host_programs("bash"),
@@ -77,8 +77,9 @@ def test_a_template_is_built_from_a_dockerfile_listed_and_deleted(e2b, tmp_path)
     layout = images.Layout(tmp_path / "layout")
     layout.tag("1", layout.image([images.tar(files)]))
     (tmp_path / "note").write_text("copied")
+    (tmp_path / "Dockerfile").write_text("FROM small:1\nCOPY note /note\n")
     with contextlib.closing(MockRegistry(layout)) as registry:
-        (tmp_path / "Dockerfile").write_text(f"FROM {registry.name}/small:1\nCOPY note /note\n")
+        e2b = CommandLine(start_server("--registry-mirror", registry.url), tmp_path)
         e2b("template", "create", "from-dockerfile")
     sandbox = create(e2b, "from-dockerfile")
     assert e2b("sandbox", "exec", sandbox, "cat /note") == "copied"
