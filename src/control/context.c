@@ -349,6 +349,14 @@ static int add_named(const Context *context, const char *path, bool unpacks, Par
     return add_entry(context, member, basename(path), NULL, parcel, err);
 }
 
+/* A link that leads nowhere in the context, and that only a pattern has chosen, is copied as the link that it is. */
+static int add_match(const Context *context, const Member *member, bool unpacks, Parcel *parcel, Error *err)
+{
+    if (!resolve(context, member->path, LINKS_FOLLOWED_MAX))
+        return add_entry(context, member, basename(member->path), NULL, parcel, err);
+    return add_named(context, member->path, unpacks, parcel, err);
+}
+
 /* A name that is there is taken as it is, even one like "[id].js". */
 int context_choose(const Context *context, const char *pattern, bool unpacks, Parcel *parcel, Error *err)
 {
@@ -367,8 +375,8 @@ int context_choose(const Context *context, const char *pattern, bool unpacks, Pa
 
     for (const Member *member = prefix ? seek(context, prefix) : NULL;
          member && member < context->members + context->count && (rest = text_after(member->path, prefix)); member++) {
-        if (build_check(context->build, err) < 0 || (*rest && fnmatch(name, rest, FNM_PATHNAME) == 0 &&
-                                                     add_named(context, member->path, unpacks, parcel, err) < 0))
+        if (build_check(context->build, err) < 0 ||
+            (*rest && fnmatch(name, rest, FNM_PATHNAME) == 0 && add_match(context, member, unpacks, parcel, err) < 0))
             return -1;
     }
     return 0;

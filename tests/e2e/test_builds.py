@@ -157,7 +157,7 @@ RUN ["sh", "-c", "! pidof sleep"]
 COPY --chown=app:staff --chmod=640 *.txt link [x].js /new/texts/
 COPY --from=0 /out/d /out/link /out/*.so /from/
 COPY --from=made /out/link /renamed
-COPY tree /
+COPY tree tree/old/d* /
 COPY a.txt /run/server/
 RUN chmod 600 /run/server/a.txt
 ADD packed.tar.xz a.txt /added/
@@ -198,6 +198,7 @@ def test_files_come_out_of_a_build_as_they_would_from_docker(builder, api):
         *(".", "./dangling", "./emptied", "./emptied/new", "./here", "./here/sub", "./here/sub/b", "./kept", "./large")
     ]
     assert listing("/run/server") == [". drwxr-x--- 70:0", "./a.txt -rw------- 0:0"]
+    assert sandbox.sh("readlink /dangling") == "/nowhere"
     assert sandbox.read("/old/large") == bytes(range(256)) * 2500
     assert listing("/new") == [". drwxr-xr-x 70:50", "./texts drwxr-xr-x 70:50"] + [
         f"./texts/{name} -rw-r----- 70:50" for name in ("[x].js", "a.txt", "b.txt", "link")
