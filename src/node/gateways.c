@@ -226,7 +226,7 @@ static int write_config(const EgressSettings *settings, const Egress *egress, Er
     json_t *config =
         json_pack("{sO sO? so so so sI sI}", "policy", egress->policy, "secrets", egress->secrets, "dns", dns,
                   "opened_ranges", opened, "own_ports", ports, "connections_max", (json_int_t)settings->connections_max,
-                  "bytes_per_second", (json_int_t)(settings->bandwidth_mib * MIB));
+                  "bytes_per_second", (json_int_t)settings->bandwidth_mib * (json_int_t)MIB);
     AUTO_BUFFER Buffer text = {0};
 
     if (!config)
