@@ -82,7 +82,11 @@ TEST(records_of_the_first_version_are_kept_and_get_no_limits_or_timers)
 {
     static const char first_version[] =
         "CREATE TABLE migrations AS SELECT 1 AS number;"
-        "CREATE TABLE tenants AS SELECT 'default' AS id, 1 AS created_at;"
+        "CREATE TABLE tenants (id TEXT PRIMARY KEY, created_at BIGINT);"
+        "INSERT INTO tenants VALUES ('default', 1);"
+        "CREATE TABLE operations (id, tenant, sandbox, position, completed_at);"
+        "CREATE TABLE templates AS SELECT '' AS tenant, 'base' AS name, 'latest' AS tag, NULL AS description,"
+        "  'i' AS image, 1 AS image_size, '{}' AS config, 1 AS created_at, 1 AS updated_at;"
         "CREATE TABLE sandboxes AS SELECT 'a' AS id, 'default' AS tenant, 'old' AS name, 'running' AS state,"
         "  'running' AS settled, 'base' AS template, 'i' AS image, 'r' AS runtime, 1 AS vcpus, 256 AS memory_mib,"
         "  64 AS disk_mib, '{}' AS config, '{}' AS metadata, 'm' AS machine, NULL AS failure, 0 AS workload_failed,"
