@@ -347,8 +347,10 @@ void output_unsee(Output *output, const char *reader, uint64_t offset)
     LOCK(&output->lock);
 
     output->departed = id_of(reader);
-    if (text_equal(output->foremost.text, reader))
-        output->seen = MAX(output->seen_by_others, MIN(offset, output->seen));
+    /* It can also have had more than was counted: the start of a write that has yet to end. */
+    output->seen_by_others = MAX(output->seen_by_others, MIN(offset, output->end));
+    if (text_equal(output->foremost.text, reader) || output->seen < output->seen_by_others)
+        output->seen = output->seen_by_others;
 }
 
 void reader_mark_seen(Reader *reader)

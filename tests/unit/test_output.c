@@ -179,6 +179,8 @@ TEST(output_is_seen_once_it_was_sent_unless_it_reached_nobody)
     output_unsee(output, "first", 1);
     reader_mark_seen(first);
     assert_int_equal(output_seen(output), 2);
+    output_unsee(output, "second", 3);
+    assert_int_equal(output_seen(output), 3);
 }
 
 TEST(small_writes_join_until_the_stream_changes_or_a_reader_has_seen_them)
