@@ -63,7 +63,8 @@ bool route_by_name(Flow *flow, const char *name, Content content)
     Attempt by_name = {.name = name, .port = flow->aim.port, .content = CONTENT_HTTP};
 
     flow_consider(flow, name, CONTENT_HTTP);
-    if (name && policy_decide(config->policy, &config->perimeter, &by_name).is_allowed)
+    if (name && policy_inspects(config->policy) &&
+        policy_decide(config->policy, &config->perimeter, &by_name).is_allowed)
         return dial_name(flow, name, content);
     return flow->verdict.is_allowed &&
            dial(flow, &(Attempt){name, &flow->aim.address, .is_claimed = true, .content = content}, DIAL_TIMEOUT);
