@@ -31,6 +31,8 @@ agent_sources = files(
 multiarch = run_command(cc.cmd_array(), '-print-multiarch', check: true).stdout().strip()
 agent_flags = ['-std=gnu17', '-O2', '-Wall', '-Wextra', '-I' + meson.project_source_root() / 'src']
 agent_flags += ['-idirafter', '/usr/include', '-idirafter', '/usr/include' / multiarch]
+# A runtime is named by the agent's bytes, which must not depend on where it was built.
+agent_flags += ['-Wno-builtin-macro-redefined', '-D__FILE__="berth-guest"']
 agent_flags += get_option('werror') ? ['-Werror'] : []
 musl_gcc = find_program('musl-gcc')
 agent_objects = generator(

@@ -25,6 +25,12 @@ print(sandbox.run_code("import os; os.environ['A']").text, sandbox.list_code_con
 """
 
 
+@pytest.fixture(scope="module", autouse=True)
+def booted(server):
+    """If another build set the installation up, the first create boots the template, for longer than clients wait."""
+    server.api.create(template="code-interpreter-v1").delete()
+
+
 @pytest.fixture(autouse=True)
 def clients(server, api):
     with pointed_at(server):
