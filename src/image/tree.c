@@ -68,8 +68,8 @@ static Entry *search(const Inode *directory, const char *name, size_t *place)
             high = middle;
     }
     *place = low;
-    return low < directory->entry_count && text_equal(directory->entries[low]->name, name) ? directory->entries[low]
-                                                                                           : NULL;
+    return low < directory->entry_count && strcmp(directory->entries[low]->name, name) == 0 ? directory->entries[low]
+                                                                                            : NULL;
 }
 
 Inode *tree_child(const Inode *directory, const char *name)
