@@ -4,6 +4,8 @@
 #include <openssl/x509v3.h>
 #include <sys/socket.h>
 
+#include "base/text.h"
+
 typedef enum {
     TLS_HANDSHAKE,
     TLS_READ,
@@ -32,18 +34,41 @@ static SSL_CTX *tls_context(const SSL_METHOD *method)
     return context;
 }
 
+static int load_identity(SSL_CTX *context, const char *certificate_path, const char *key_path, Error *err)
+{
+    if (SSL_CTX_use_certificate_chain_file(context, certificate_path) != 1)
+        return tls_failed(err, ERROR_INVALID, "cannot load the PEM certificate ", certificate_path);
+    if (SSL_CTX_use_PrivateKey_file(context, key_path, SSL_FILETYPE_PEM) != 1 || !SSL_CTX_check_private_key(context))
+        return tls_failed(err, ERROR_INVALID, "cannot load the certificate's PEM key from ", key_path);
+    return 0;
+}
+
 SSL_CTX *tls_server_context(const char *certificate_path, const char *key_path, Error *err)
 {
     AUTO(SSL_CTX_free) SSL_CTX *context = tls_context(TLS_server_method());
 
-    if (SSL_CTX_use_certificate_chain_file(context, certificate_path) != 1)
-        tls_failed(err, ERROR_INVALID, "cannot load the PEM certificate ", certificate_path);
-    else if (SSL_CTX_use_PrivateKey_file(context, key_path, SSL_FILETYPE_PEM) != 1 ||
-             !SSL_CTX_check_private_key(context))
-        tls_failed(err, ERROR_INVALID, "cannot load the certificate's PEM key from ", key_path);
-    else
-        return TAKE(context);
-    return NULL;
+    return load_identity(context, certificate_path, key_path, err) < 0 ? NULL : TAKE(context);
+}
+
+SSL_CTX *tls_mutual_context(const char *directory, const char *peer_name, Error *err)
+{
+    AUTO(SSL_CTX_free) SSL_CTX *context = tls_context(TLS_method());
+    AUTO(free) char *authority = text_printf("%s/ca.crt", directory);
+    AUTO(free) char *certificate = text_printf("%s/tls.crt", directory), *key = text_printf("%s/tls.key", directory);
+    X509_VERIFY_PARAM *checks = SSL_CTX_get0_param(context);
+
+    SSL_CTX_set_min_proto_version(context, TLS1_3_VERSION);
+    SSL_CTX_set_verify(context, SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT, NULL);
+    /* Every connection shows its certificate, and one that is idle has nothing to read. */
+    SSL_CTX_set_num_tickets(context, 0);
+    X509_VERIFY_PARAM_set_hostflags(checks, X509_CHECK_FLAG_NO_WILDCARDS | X509_CHECK_FLAG_NEVER_CHECK_SUBJECT);
+    if (!X509_VERIFY_PARAM_set1_host(checks, peer_name, 0))
+        abort();
+    if (!SSL_CTX_load_verify_file(context, authority)) {
+        tls_failed(err, ERROR_INVALID, "cannot load certificate authorities from ", authority);
+        return NULL;
+    }
+    return load_identity(context, certificate, key, err) < 0 ? NULL : TAKE(context);
 }
 
 SSL_CTX *tls_client_context(const char *authority_path, Error *err)
@@ -108,7 +133,8 @@ int stream_connect_tls(Stream *stream, SSL_CTX *context, const char *host, Wait 
 {
     tls_attach(stream, context);
     SSL_set_connect_state(stream->tls);
-    if (!X509_VERIFY_PARAM_set1_ip_asc(SSL_get0_param(stream->tls), host) &&
+    if (!X509_VERIFY_PARAM_get0_host(SSL_CTX_get0_param(context), 0) &&
+        !X509_VERIFY_PARAM_set1_ip_asc(SSL_get0_param(stream->tls), host) &&
         (!SSL_set1_host(stream->tls, host) || !SSL_set_tlsext_host_name(stream->tls, host)))
         return tls_failed(err, ERROR_INVALID, "cannot use TLS with ", host);
     if (tls_run(stream, TLS_HANDSHAKE, NULL, 0, wait, err) >= 0)

@@ -16,9 +16,17 @@ DEFINE_AUTO(SSL_CTX, SSL_CTX_free)
 SSL_CTX *tls_server_context(const char *certificate_path, const char *key_path, Error *err);
 /* Trusts the system's authorities, or only those in the file if there is one. */
 SSL_CTX *tls_client_context(const char *authority_path, Error *err);
+/*
+ * For either end of a connection between two parts of a cluster, from ca.crt, tls.crt and tls.key in the directory. The
+ * peer must have a certificate from that authority with exactly that DNS name, whatever address it is reached by.
+ */
+SSL_CTX *tls_mutual_context(const char *directory, const char *peer_name, Error *err);
+
+#define TLS_NAME_WORKER "berth-worker"
+#define TLS_NAME_API "berth-api"
 
 int stream_accept_tls(Stream *stream, SSL_CTX *context, Wait wait, Error *err);
-/* Verifies that the certificate is for `host`, a name or an address. */
+/* Verifies that the certificate is for `host`, a name or an address, unless the context names the peer. */
 int stream_connect_tls(Stream *stream, SSL_CTX *context, const char *host, Wait wait, Error *err);
 /* For a peer that is known by how it was reached, and that nobody else can stand in for. */
 int stream_connect_tls_unverified(Stream *stream, Wait wait, Error *err);
