@@ -1,0 +1,94 @@
+"""The tests of a cluster, on real PostgreSQL, MinIO and Kubernetes. scripts/test --cluster runs them."""
+
+import contextlib
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from cluster.fleet import Fleet
+from cluster.machines import SUBNET
+from cluster.services import Minio, Postgres
+from e2e.conftest import (  # noqa: F401
+    installation,
+    network,
+    new_data_dir,
+    program,
+    pytest_addoption,
+    pytest_sessionstart,
+    records,
+    vmm_options,
+    workspace,
+)
+from support.authority import Authority
+from support.network import HOST, ip
+
+
+@pytest.fixture(scope="session")
+def authority(workspace):
+    return Authority(workspace / "cluster-authority")
+
+
+@pytest.fixture(scope="session")
+def postgres(workspace):
+    service = Postgres(workspace / "postgres").start()
+    yield service
+    service.stop()
+
+
+@pytest.fixture(scope="session")
+def minio(workspace, authority):
+    service = Minio(workspace / "minio", authority).start()
+    yield service
+    service.stop()
+
+
+@pytest.fixture(scope="session")
+def hosts(network):
+    """The test hosts, in reach of every machine. A worker needs `hosts.settings` among its variables."""
+    with network.entered():
+        ip(f"route add {SUBNET} via {HOST}")
+    return network
+
+
+@pytest.fixture(scope="session")
+def new_fleet(workspace, program, new_data_dir, postgres, minio, authority, vmm_options):
+    """A context manager. The options and variables are the workers'."""
+
+    @contextlib.contextmanager
+    def start(*options, workers=2, apis=1, variables=None, api_options=()):
+        fleet = Fleet(Path(tempfile.mkdtemp(dir=workspace)), program, new_data_dir, postgres, minio, authority)
+        try:
+            for _ in range(workers):
+                fleet.launch_worker(*vmm_options, *options, variables=variables)
+            for _ in range(apis):
+                fleet.launch_api(*api_options)
+            for role in fleet.workers + fleet.apis:
+                role.wait_until_ready()
+            yield fleet
+        finally:
+            print(fleet.logs())
+            fleet.remove()
+
+    return start
+
+
+@pytest.fixture
+def start_fleet(new_fleet):
+    """For a test that harms its fleet, or needs other options."""
+    with contextlib.ExitStack() as fleets:
+        yield lambda *options, **settings: fleets.enter_context(new_fleet(*options, **settings))
+
+
+@pytest.fixture(scope="session")
+def shared_fleet(new_fleet, hosts):
+    with new_fleet(workers=2, apis=2, variables=hosts.settings) as fleet:
+        yield fleet
+
+
+@pytest.fixture
+def fleet(shared_fleet):
+    """Two workers and two API pods. What the test stopped is started again, and its sandboxes are deleted."""
+    yield shared_fleet
+    print(shared_fleet.logs())
+    shared_fleet.restore()
