@@ -1,27 +1,39 @@
 """The tests of a cluster, on real PostgreSQL, MinIO and Kubernetes. scripts/test --cluster runs them."""
 
 import contextlib
+import socket
 import tempfile
 from pathlib import Path
 
 import pytest
 
+import e2e.conftest
 from cluster.fleet import Fleet
-from cluster.machines import SUBNET
+from cluster.kubernetes import Kubernetes
+from cluster.machines import BRIDGE, SUBNET
 from cluster.services import Minio, Postgres
 from e2e.conftest import (  # noqa: F401
     installation,
     network,
     new_data_dir,
     program,
-    pytest_addoption,
-    pytest_sessionstart,
     records,
     vmm_options,
     workspace,
 )
 from support.authority import Authority
 from support.network import HOST, ip
+
+
+def pytest_addoption(parser):
+    e2e.conftest.pytest_addoption(parser)
+    parser.addoption("--image", help="what scripts/build-image made; without it, the tests make one")
+    parser.addoption("--keep", help="a directory for a Kubernetes that stays up for later runs in this sealed network")
+
+
+def pytest_sessionstart(session):
+    if not (session.config.getoption("--keep") and BRIDGE in dict(socket.if_nameindex()).values()):
+        e2e.conftest.pytest_sessionstart()
 
 
 @pytest.fixture(scope="session")
@@ -49,6 +61,16 @@ def hosts(network):
     with network.entered():
         ip(f"route add {SUBNET} via {HOST}")
     return network
+
+
+@pytest.fixture(scope="session")
+def kubernetes(pytestconfig, workspace):
+    kept = pytestconfig.getoption("--keep")
+    cluster = Kubernetes.at(Path(kept).resolve() if kept else workspace / "kubernetes")
+    try:
+        yield cluster.start()
+    finally:
+        cluster.save() if kept else cluster.stop()
 
 
 @pytest.fixture(scope="session")

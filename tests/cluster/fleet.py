@@ -21,7 +21,7 @@ from support.server import KEY, SANITIZER_REPORT, Server, clean_environment, wai
 
 LEASE_SECONDS = 5
 WORKER_PORT, HEALTH_PORT = 8443, 8081
-MACHINE_NUMBERS = itertools.cycle(range(100, 250))
+MACHINE_NUMBERS = itertools.cycle(range(10, 63))
 
 
 def write_cluster_tls(authority, name, directory):

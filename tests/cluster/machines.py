@@ -20,6 +20,7 @@ from support.network import OPEN_RANGE, call_libc, ip
 from support.server import wait_until
 
 BRIDGE, SUBNET, HUB = "cluster", "192.0.2.0/24", "192.0.2.1"
+PREFIX_LENGTH = 26  # the rest of the subnet is for pods and Services
 CGROUPS, CGROUP_PREFIX = Path("/sys/fs/cgroup"), "berth-test-machine-"
 CLONE_NEWPID = 0x20000000
 NAMESPACES = ["--net", "--mount", "--uts", "--ipc", "--cgroup"]
@@ -42,7 +43,7 @@ def make_bridge():
     if BRIDGE not in dict(socket.if_nameindex()).values():
         # Left to itself, a bridge changes its hardware address as ports come and go.
         ip(f"link add {BRIDGE} address 02:00:00:00:00:01 type bridge")
-        ip(f"address add {HUB}/24 dev {BRIDGE}", f"link set {BRIDGE} up")
+        ip(f"address add {HUB}/{PREFIX_LENGTH} dev {BRIDGE}", f"link set {BRIDGE} up")
         Path("/proc/sys/net/ipv4/ip_forward").write_text("1")  # of the sealed namespace alone
 
 
@@ -79,6 +80,9 @@ class Machine:
         self.name, self.address, self.link = name, f"192.0.2.{number}", f"machine{number}"
         self.pid, self.cgroups, self.children = None, {}, []
 
+    def __getstate__(self):
+        return vars(self) | {"children": []}
+
     def boot(self, script=":"):
         """The script arranges the machine's mounts."""
         make_bridge()
@@ -94,7 +98,7 @@ class Machine:
 
         hardware = f"02:00:00:00:00:{int(self.address.rpartition('.')[2]):02x}"
         ip(f"link add {self.link} master {BRIDGE} up type veth peer name eth0 address {hardware} netns {self.pid}")
-        self.sh(f"ip link set lo up; ip link set eth0 up; ip address add {self.address}/24 dev eth0")
+        self.sh(f"ip link set lo up; ip link set eth0 up; ip address add {self.address}/{PREFIX_LENGTH} dev eth0")
         self.sh(f"ip route add {OPEN_RANGE} via {HUB}")
         return self
 
@@ -140,7 +144,7 @@ class Machine:
             call_libc("setns", theirs.fileno(), CLONE_NEWPID)
             try:
                 entered = ["nsenter", f"--target={self.pid}", *NAMESPACES, *command]
-                self.children.insert(0, subprocess.Popen(self._in_cgroups(entered), **options))
+                self.children.insert(0, subprocess.Popen(self._in_cgroups(entered), start_new_session=True, **options))
             finally:
                 call_libc("setns", ours.fileno(), CLONE_NEWPID)
         return self.children[0]
