@@ -49,6 +49,7 @@ foreach name : [
   'libcurl',
   'libidn2',
   'libnghttp2',
+  'libpq',
   'libseccomp',
   'libzstd',
   'openssl',

@@ -16,13 +16,23 @@ static bool read_two_numbers(void *numbers, const SqlValue *row)
     return false;
 }
 
-Database *store_open(Error *err)
+static Database *bring_up(Database *opened, Error *err)
 {
-    AUTO(database_close) Database *store = sqlite_open(FILE_RECORDS, err);
+    AUTO(database_close) Database *store = opened;
 
     if (!store || schema_migrate(store, err) < 0 || store_add_tenant(store, DEFAULT_TENANT, err) < 0)
         return NULL;
     return TAKE(store);
+}
+
+Database *store_open(Error *err)
+{
+    return bring_up(sqlite_open(FILE_RECORDS, err), err);
+}
+
+Database *store_connect(const char *url, Error *err)
+{
+    return bring_up(postgres_open(url, err), err);
 }
 
 int store_setting(Database *store, const char *name, const char *initial, Id *value, Error *err)

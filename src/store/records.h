@@ -22,6 +22,8 @@
 
 /* Opens and migrates the records in the working directory. */
 Database *store_open(Error *err);
+/* The same for a cluster's, in PostgreSQL. */
+Database *store_connect(const char *url, Error *err);
 
 /* Gives the stored value of a setting, storing `initial` if there is none. */
 int store_setting(Database *store, const char *name, const char *initial, Id *value, Error *err);

@@ -2,7 +2,12 @@
  * What a database must do for the store. Queries are written once, in the SQL that SQLite and PostgreSQL share, with
  * parameters $1, $2 and so on. Values never become part of a query's text.
  *
- * Any thread may call these. A transaction belongs to the thread that began it, and keeps the others waiting.
+ * Both have now_ms(): milliseconds since the epoch, by the database's clock. Texts sort by their bytes.
+ *
+ * Any thread may call these. A transaction belongs to the thread that began it, and keeps other transactions waiting.
+ * In PostgreSQL it does not keep single statements waiting, any failure in it leaves it good only for rolling back, and
+ * it is ended if it stands idle for some seconds. An outage is ERROR_UNAVAILABLE within five seconds. A write that
+ * fails so may have been made all the same, and then sql_is_in_doubt says so.
  */
 #pragma once
 
@@ -32,6 +37,9 @@ enum {
 typedef bool SqlRow(void *context, const SqlValue *row);
 
 Database *sqlite_open(const char *path, Error *err);
+/* By a URL or a connection string of libpq's. No error quotes it, since it may hold a password. */
+Database *postgres_open(const char *url, Error *err);
+int postgres_check_url(const char *url, Error *err);
 void database_close(Database *database);
 DEFINE_AUTO(Database, database_close)
 
@@ -41,9 +49,18 @@ int sql_run_script(Database *database, const char *statements, Error *err);
 
 /* Gives the database, for AUTO(sql_rollback); commit with sql_commit(TAKE(transaction)). */
 Database *sql_begin(Database *database, Error *err);
+/* Need wait only for that tenant's transactions, and for those of sql_begin. */
+Database *sql_begin_for(Database *database, const char *tenant, Error *err);
 int sql_commit(Database *database, Error *err);
 void sql_rollback(Database *database);
 DEFINE_AUTO(Database, sql_rollback)
+
+#define SQL_DOUBT "outcome"
+
+static inline bool sql_is_in_doubt(const Error *err)
+{
+    return error_detail(err, SQL_DOUBT) != NULL;
+}
 
 /* Every commit outlasts the process. After this, they outlast a loss of power too. */
 int sql_make_durable(Database *database, Error *err);

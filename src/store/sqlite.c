@@ -5,22 +5,22 @@
 
 #include "base/text.h"
 #include "base/thread.h"
-#include "store/sql.h"
+#include "store/driver.h"
 
 enum {
-    STATEMENTS_MAX = 128,
     BALLAST_SIZE = 8 * 1024 * 1024,
     BUSY_TIMEOUT = 30 * 1000, /* a command line may be writing */
 };
 
-struct Database {
+typedef struct {
+    Database base;
     pthread_mutex_t lock; /* recursive, and held from the start of a transaction to its end */
     sqlite3 *handle;
     char *ballast; /* the path of a file that is given up when the disk is full, so that things can still be deleted */
     sqlite3_stmt *statements[STATEMENTS_MAX];
-};
+} Sqlite;
 
-static int database_failed(const Database *database, Error *err)
+static int database_failed(const Sqlite *database, Error *err)
 {
     int code = sqlite3_errcode(database->handle);
 
@@ -50,8 +50,10 @@ static const char *relative_vfs(void)
     return vfs.zName;
 }
 
-void database_close(Database *database)
+static void close_file(Database *base)
 {
+    Sqlite *database = (Sqlite *)base;
+
     FOR_EACH (statement, database->statements)
         sqlite3_finalize(*statement);
     sqlite3_close(database->handle);
@@ -59,28 +61,7 @@ void database_close(Database *database)
     free(database);
 }
 
-Database *sqlite_open(const char *path, Error *err)
-{
-    AUTO(database_close) Database *database = allocate(sizeof *database);
-
-    database->ballast = text_printf("%s-ballast", path);
-    database->lock = (pthread_mutex_t)PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
-    if (sqlite3_open_v2(path, &database->handle, SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE | SQLITE_OPEN_NOMUTEX,
-                        relative_vfs()) != SQLITE_OK) {
-        database_failed(database, err);
-        return NULL;
-    }
-    sqlite3_busy_timeout(database->handle, BUSY_TIMEOUT);
-    if (sql_run_script(database,
-                       "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON;"
-                       "PRAGMA secure_delete = ON; PRAGMA temp_store = MEMORY",
-                       err) < 0)
-        return NULL;
-    return TAKE(database);
-}
-
-/* There is a fixed number of queries, so all of them stay prepared. */
-static sqlite3_stmt *prepare(Database *database, const char *query, Error *err)
+static sqlite3_stmt *prepare(Sqlite *database, const char *query, Error *err)
 {
     FOR_EACH (statement, database->statements) {
         if (!*statement &&
@@ -125,8 +106,9 @@ static bool deliver_row(sqlite3_stmt *statement, SqlRow *row, void *context)
     return !row || row(context, values);
 }
 
-int sql_run(Database *database, const char *query, const SqlValue *values, SqlRow *row, void *context, Error *err)
+static int run(Database *base, const char *query, const SqlValue *values, SqlRow *row, void *context, Error *err)
 {
+    Sqlite *database = (Sqlite *)base;
     LOCK(&database->lock);
     sqlite3_stmt *statement = prepare(database, query, err);
     int count = 0, step;
@@ -145,44 +127,48 @@ int sql_run(Database *database, const char *query, const SqlValue *values, SqlRo
     return count;
 }
 
-int sql_run_script(Database *database, const char *statements, Error *err)
+static int run_script(Database *base, const char *statements, Error *err)
 {
+    Sqlite *database = (Sqlite *)base;
     LOCK(&database->lock);
 
     return sqlite3_exec(database->handle, statements, NULL, NULL, NULL) == SQLITE_OK ? 0
                                                                                      : database_failed(database, err);
 }
 
-Database *sql_begin(Database *database, Error *err)
+/* There is one writer at a time, whatever its tenant. */
+static int begin(Database *base, const char *tenant, Error *err)
 {
-    pthread_mutex_lock(&database->lock);
-    if (sql_run(database, "BEGIN IMMEDIATE", NULL, NULL, NULL, err) >= 0)
-        return database;
-    pthread_mutex_unlock(&database->lock);
-    return NULL;
+    (void)tenant;
+    pthread_mutex_lock(&((Sqlite *)base)->lock);
+    if (run(base, "BEGIN IMMEDIATE", NULL, NULL, NULL, err) >= 0)
+        return 0;
+    pthread_mutex_unlock(&((Sqlite *)base)->lock);
+    return -1;
 }
 
-void sql_rollback(Database *database)
+static void rollback(Database *base)
 {
     Error already_undone;
 
-    sql_run(database, "ROLLBACK", NULL, NULL, NULL, &already_undone);
-    pthread_mutex_unlock(&database->lock);
+    run(base, "ROLLBACK", NULL, NULL, NULL, &already_undone);
+    pthread_mutex_unlock(&((Sqlite *)base)->lock);
 }
 
-int sql_commit(Database *database, Error *err)
+static int commit(Database *base, Error *err)
 {
-    if (sql_run(database, "COMMIT", NULL, NULL, NULL, err) < 0) {
-        sql_rollback(database);
+    if (run(base, "COMMIT", NULL, NULL, NULL, err) < 0) {
+        rollback(base);
         return -1;
     }
-    pthread_mutex_unlock(&database->lock);
+    pthread_mutex_unlock(&((Sqlite *)base)->lock);
     return 0;
 }
 
 /* The log holds every commit that the main file does not, and a checkpoint syncs that file before the log is reused. */
-int sql_make_durable(Database *database, Error *err)
+static int make_durable(Database *base, Error *err)
 {
+    Sqlite *database = (Sqlite *)base;
     LOCK(&database->lock);
     sqlite3_file *log = NULL;
 
@@ -192,11 +178,43 @@ int sql_make_durable(Database *database, Error *err)
     return 0;
 }
 
-void sql_reserve_room(Database *database)
+static void reserve_room(Database *base)
 {
+    Sqlite *database = (Sqlite *)base;
     AUTO_FD int fd = open(database->ballast, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
     struct statvfs disk;
 
     if (fd >= 0 && fstatvfs(fd, &disk) == 0 && disk.f_bavail * disk.f_frsize > 2 * (uint64_t)BALLAST_SIZE)
         fallocate(fd, 0, 0, BALLAST_SIZE);
+}
+
+static void now_ms(sqlite3_context *context, int count, sqlite3_value **arguments)
+{
+    (void)count;
+    (void)arguments;
+    sqlite3_result_int64(context, clock_wall());
+}
+
+Database *sqlite_open(const char *path, Error *err)
+{
+    static const SqlDriver driver = {close_file, run, run_script, begin, commit, rollback, make_durable, reserve_room};
+    Sqlite *database = allocate(sizeof *database);
+    AUTO(database_close) Database *base = &database->base;
+
+    base->driver = &driver;
+    database->ballast = text_printf("%s-ballast", path);
+    database->lock = (pthread_mutex_t)PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
+    if (sqlite3_open_v2(path, &database->handle, SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE | SQLITE_OPEN_NOMUTEX,
+                        relative_vfs()) != SQLITE_OK ||
+        sqlite3_create_function(database->handle, "now_ms", 0, SQLITE_UTF8, NULL, now_ms, NULL, NULL) != SQLITE_OK) {
+        database_failed(database, err);
+        return NULL;
+    }
+    sqlite3_busy_timeout(database->handle, BUSY_TIMEOUT);
+    if (run_script(base,
+                   "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON;"
+                   "PRAGMA secure_delete = ON; PRAGMA temp_store = MEMORY",
+                   err) < 0)
+        return NULL;
+    return TAKE(base);
 }
