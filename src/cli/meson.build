@@ -37,6 +37,7 @@ cli_sources = files(
   'keys.c',
   'listing.c',
   'main.c',
+  'monitoring.c',
   'options.c',
   'serve.c',
   'server.c',

@@ -11,6 +11,7 @@
 #include "cli/egress.h"
 #include "cli/image_settings.h"
 #include "cli/installation.h"
+#include "cli/monitoring.h"
 #include "cli/server.h"
 #include "control/keys.h"
 #include "keeper/monitor.h"
@@ -79,7 +80,8 @@ static int read_policy_settings(const Invocation *invocation, ServerSettings *se
 
 static int read_settings(const Invocation *invocation, ServerSettings *settings, Error *err)
 {
-    if (read_limits(invocation, settings, err) < 0 || read_policy_settings(invocation, settings, err) < 0 ||
+    if (monitoring_configure_log(invocation, err) < 0 || read_limits(invocation, settings, err) < 0 ||
+        read_policy_settings(invocation, settings, err) < 0 ||
         image_settings_read(invocation, &settings->images, err) < 0 ||
         egress_read_options(invocation, &settings->egress, err) < 0 ||
         option_flag(invocation, &PRIVATE_OPTION, &settings->is_private, err) < 0)
@@ -148,7 +150,7 @@ static int choose_vmm(Choice *choice, ControlConfig *config, Error *err)
 
 static int serve(const Invocation *invocation, Error *err)
 {
-    AUTO_SERVER_SETTINGS ServerSettings settings = {.site = SITE_NONE, .clients_lock = -1};
+    AUTO_SERVER_SETTINGS ServerSettings settings = {.site = SITE_NONE, .clients_lock = -1, .metrics_listener = -1};
     AUTO_CHOICE Choice choice = {0};
     AUTO_FD int lock = -1;
 
@@ -161,6 +163,8 @@ static int serve(const Invocation *invocation, Error *err)
     if (read_keys(&settings.control, err) < 0 || choose_vmm(&choice, &settings.control, err) < 0 ||
         (settings.is_private &&
          (settings.clients_lock = file_open(AT_FDCWD, FILE_CLIENTS_LOCK, O_RDONLY, 0, err)) < 0) ||
+        (!settings.is_private &&
+         monitoring_listen(invocation, &settings.egress, &settings.metrics_listener, err) < 0) ||
         listen_and_announce(&settings, err) < 0)
         return -1;
 
@@ -177,10 +181,10 @@ const Command SERVE_COMMAND = {
     .summary = "Serve the HTTP API",
     .details = "It starts as root, and serves from a child that is not. Sandboxes run on when it stops, and the next\n"
                "server adopts them. BERTH_API_KEY, if set, is a valid key beside the one in the data directory.",
-    .options =
-        OPTIONS(&DATA_DIR_OPTION, SITE_OPTIONS, &VMM_OPTION, &REQUIRE_KVM_OPTION, &FIRECRACKER_OPTION, &MAX_CPUS_OPTION,
-                &MAX_MEMORY_OPTION, &MAX_DISK_OPTION, &MAX_CONNECTIONS_OPTION, &MEMORY_RESERVE_OPTION,
-                &OUTPUT_LIMIT_OPTION, &CACHE_SIZE_OPTION, &EGRESS_DEFAULT_OPTION, &EGRESS_LOG_RETENTION_OPTION,
-                &SECRETS_KEY_OPTION, GATEWAY_OPTIONS, IMAGE_OPTIONS, &PRIVATE_OPTION),
+    .options = OPTIONS(&DATA_DIR_OPTION, SITE_OPTIONS, &VMM_OPTION, &REQUIRE_KVM_OPTION, &FIRECRACKER_OPTION,
+                       &MAX_CPUS_OPTION, &MAX_MEMORY_OPTION, &MAX_DISK_OPTION, &MAX_CONNECTIONS_OPTION,
+                       &MEMORY_RESERVE_OPTION, &OUTPUT_LIMIT_OPTION, &CACHE_SIZE_OPTION, &EGRESS_DEFAULT_OPTION,
+                       &EGRESS_LOG_RETENTION_OPTION, &SECRETS_KEY_OPTION, GATEWAY_OPTIONS, IMAGE_OPTIONS, LOG_OPTIONS,
+                       &METRICS_LISTEN_OPTION, &PRIVATE_OPTION),
     .run = serve,
 };

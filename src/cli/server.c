@@ -9,6 +9,7 @@
 #include "api/native/api.h"
 #include "base/log.h"
 #include "cli/installation.h"
+#include "cli/monitoring.h"
 #include "control/operations.h"
 #include "control/sandboxes.h"
 #include "ingress/host.h"
@@ -24,6 +25,7 @@ void server_settings_free(ServerSettings *settings)
     registry_settings_free(&settings->images.registries);
     site_free(&settings->site);
     fd_close(&settings->clients_lock);
+    fd_close(&settings->metrics_listener);
     free(settings->secrets_key_path);
     free(settings->egress.upstream_ca);
     SSL_CTX_free(settings->tls);
@@ -116,8 +118,9 @@ static int serve(ServerSettings *settings, Error *err)
     HttpServerConfig config = {settings->site.listener, settings->tls, settings->connections_max, handle,
                                native_refuse,           control};
     HttpServer *server = control ? http_server_start(&config, err) : NULL;
+    HttpServer *metrics = NULL;
 
-    if (!server ||
+    if (!server || monitoring_start(settings->metrics_listener, control, &metrics, err) < 0 ||
         (settings->is_private && thread_start(NULL, stop_after_last_client, &settings->clients_lock, err) < 0))
         return -1;
     wait_for_stop();
@@ -128,7 +131,8 @@ static int serve(ServerSettings *settings, Error *err)
     /* All that is unfinished is in the records, so there is no harm in not waiting any longer. */
     Wait wait = wait_for(STOP_TIMEOUT);
 
-    if (control_stop(control, wait, err) < 0 || http_server_stop(server, wait, err) < 0) {
+    if (control_stop(control, wait, err) < 0 || http_server_stop(server, wait, err) < 0 ||
+        monitoring_stop(metrics, wait, err) < 0) {
         log_warning("%s", err->message);
         _exit(EXIT_SUCCESS);
     }

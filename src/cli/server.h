@@ -19,6 +19,7 @@ typedef struct {
     SSL_CTX *tls;
     bool is_private;
     int clients_lock;
+    int metrics_listener; /* or -1 */
 } ServerSettings;
 
 #define AUTO_SERVER_SETTINGS __attribute__((cleanup(server_settings_free)))

@@ -51,6 +51,7 @@ static void set_waiting(Control *control, Admission *admission, bool is_waiting)
 
 int admission_enter(Control *control, Admission *admission, Error *err)
 {
+    TIMED(PHASE_ADMISSION);
     AUTO_LISTENER Listener listener = {0};
     Wait for_memory = wait_for(MEMORY_TIMEOUT);
     Verdict verdict;

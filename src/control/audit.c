@@ -75,6 +75,7 @@ void audit_record(void *context, const Id *tenant, const Id *id, const json_t *e
     Error err;
     AUTO(sandbox_unref) Sandbox *sandbox = registry_find(&(Caller){control, *tenant, false}, id->text, &err);
 
+    telemetry_count_egress(entries);
     for (size_t first = 0; first < json_array_size(entries); first += ENTRIES_PER_TRANSACTION) {
         int64_t began = clock_monotonic_ns();
 

@@ -163,6 +163,7 @@ static json_t *failure_json(ErrorKind kind, const char *message)
 
 static int collect_children(Job *job, const Records *creations, json_t *results, Error *err)
 {
+    TIMED(PHASE_CHILDREN);
     Caller caller = {.control = job->control, .tenant = job->next.tenant};
 
     for (size_t i = 0; i < creations->count; i++) {

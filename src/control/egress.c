@@ -161,6 +161,7 @@ void egress_forget_ended(Sandbox *sandbox)
 
 int egress_attach(Sandbox *sandbox, Machine *machine, Error *err)
 {
+    TIMED(PHASE_GATEWAY);
     LOCK(&sandbox->egress.lock);
 
     if (!enter(sandbox, machine_ref(machine)))

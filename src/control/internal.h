@@ -12,11 +12,14 @@
 #include <stdatomic.h>
 #include <sys/queue.h>
 
+#include "base/log.h"
+#include "base/stopwatch.h"
 #include "base/thread.h"
 #include "control/control.h"
 #include "control/files.h"
 #include "control/idle.h"
 #include "control/ports.h"
+#include "control/telemetry.h"
 #include "store/egress.h"
 
 enum {
@@ -29,6 +32,7 @@ enum {
 typedef struct Queued {
     STAILQ_ENTRY(Queued) link;
     OperationRecord operation;
+    LogContext asked_in;
 } Queued;
 
 /* egress.c tells how this is used. */

@@ -22,6 +22,7 @@ static bool has_visits(Sandbox *sandbox)
 /* New requests are waiting already. Those under way get a moment to finish. */
 static void drain(Job *job)
 {
+    TIMED(PHASE_DRAIN);
     AUTO_LISTENER Listener listener = {0};
     Wait wait = wait_for(DRAIN_TIMEOUT);
     Error err;
@@ -80,7 +81,9 @@ static int start_from(Job *job, const Source *source, Error *err)
 
     if (json_is_true(json_object_get(job->operation->arguments, "from_disk")) || source->snapshot.is_for_boot)
         return boot(job, &source->snapshot, err);
-    if (!(job->machine = pools_claim(job->control, job->sandbox, source, hostname.text)))
+    job->machine = pools_claim(job->control, job->sandbox, source, hostname.text);
+    telemetry_count_claim(job->operation, job->machine != NULL);
+    if (!job->machine)
         job->machine = source_start(job->control, source, job->sandbox, hostname.text, err);
     return job->machine ? 0 : -1;
 }

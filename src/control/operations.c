@@ -132,6 +132,8 @@ int operation_submit(Sandbox *sandbox, Action action, json_t *arguments, const R
     describe(sandbox, action, arguments, key, operation);
     if (record_and_queue(sandbox, operation, err) < 0)
         return -1;
+    if (action == ACTION_CREATE)
+        log_note_sandbox(operation->sandbox.text);
     worker_wake(sandbox);
     return 0;
 }

@@ -118,6 +118,7 @@ BootSnapshot source_find_boot(Control *control, const Source *source)
 
 Snapshot *source_boot(Control *control, const Source *source, Build *build, Error *err)
 {
+    TIMED(PHASE_LOAD);
     Preparation preparation = {control, source->config, build};
     WarmUp warm_up = recipe_of(&preparation);
 
@@ -131,6 +132,7 @@ Id source_id(Control *control, const Source *source)
 
 Snapshot *snapshot_load_as(Control *control, const SnapshotRecord *record, const Id *id, Error *err)
 {
+    TIMED(PHASE_LOAD);
     StoredSnapshot stored = {control->vault, record->tenant.text, record->manifest, false};
     Snapshot *snapshot = NULL;
 

@@ -27,6 +27,7 @@ void worker_enqueue_locked(Sandbox *sandbox, OperationRecord *operation)
     Queued *queued = allocate(sizeof *queued);
 
     record_copy(&OPERATIONS, operation, &queued->operation);
+    queued->asked_in = *log_context();
     STAILQ_INSERT_TAIL(&sandbox->queue, queued, link);
     count(sandbox->control, &sandbox->control->queued, 1);
 }
@@ -100,6 +101,7 @@ static bool is_automatic(const OperationRecord *operation)
 /* Makes the job's record, machine, snapshot and operation the truth. */
 static int commit(Job *job, Error *err)
 {
+    TIMED(PHASE_COMMIT);
     Sandbox *sandbox = job->sandbox;
 
     LOCK(&sandbox->lock);
@@ -182,6 +184,7 @@ static void mark_succeeded(OperationRecord *operation)
 /* A suspend or a snapshot is acknowledged only when a loss of power would not undo it. */
 static int conclude(Job *job, Machine *replaced, Error *err)
 {
+    TIMED(PHASE_COMMIT);
     Wait until_stopped = wait_or_cancel(WAIT_FOREVER, job->control->stop_fd);
 
     while (sql_make_durable(job->control->store, err) < 0) {
@@ -303,6 +306,7 @@ static void run_operation(Sandbox *sandbox, OperationRecord *operation)
 
     if (perform(sandbox, operation))
         collector_request(sandbox->control, &sandbox->tenant);
+    telemetry_count_operation(operation);
     dequeue(sandbox);
     if (existed && sandbox->record.settled == SANDBOX_DELETED) {
         registry_remove(sandbox);
@@ -364,11 +368,13 @@ static Work take_work(Sandbox *sandbox, Queued **next)
 
 static void *work(void *argument)
 {
+    LOG_SCOPE;
     Sandbox *sandbox = argument;
     Control *control = sandbox->control;
     Queued *next;
 
     for (Work kind; (kind = take_work(sandbox, &next)) != WORK_NONE;) {
+        telemetry_begin_work(&sandbox->id, kind == WORK_OPERATION ? next->asked_in.request : NULL);
         if (kind == WORK_OPERATION)
             run_operation(sandbox, &next->operation);
         else if (kind == WORK_DEATH)

@@ -118,6 +118,8 @@ static void write_head(HttpExchange *exchange, int status, const char *content_t
     /* With some of the request unread, there is no telling where the next one starts. */
     exchange->keep_alive &= exchange->reader->done;
     exchange->state = state;
+    exchange->status = status;
+    exchange->answered_at_ns = clock_monotonic_ns();
     if (content_type)
         http_add_header(exchange, "Content-Type", "%s", content_type);
     if (!exchange->keep_alive && state != RESPONSE_UPGRADED)

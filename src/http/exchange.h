@@ -27,6 +27,8 @@ typedef struct {
     HttpReader *reader;
     const HttpHead *head;
     ResponseState state;
+    int status; /* 0 until the response has begun */
+    int64_t answered_at_ns;
     Framing framing;
     bool keep_alive, continued;
     bool is_tls;    /* as the client sees it */

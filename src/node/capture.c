@@ -42,6 +42,8 @@ static int save_in_vmm(Machine *machine, Error *err)
 
 static int capture_instant(Machine *machine, const char *directory, Error *err)
 {
+    TIMED(PHASE_CAPTURE);
+
     if (save_in_vmm(machine, err) < 0)
         return -1;
 
@@ -53,6 +55,7 @@ static int capture_instant(Machine *machine, const char *directory, Error *err)
 
 static int capture_flatten(Machine *machine, const char *directory, Error *err)
 {
+    TIMED(PHASE_FLATTEN);
     AUTO_FD int changes = -1, memory = -1, state = -1;
     AUTO_BUFFER Buffer devices = {0};
 

@@ -170,6 +170,7 @@ static int listen_to(Gateways *gateways, Gateway *gateway, int epoll, int fd, Er
 
 int gateway_attach(Machine *machine, bool is_new, Error *err)
 {
+    TIMED(PHASE_GATEWAY);
     Gateways *gateways = machine->node->gateways;
     AUTO_DESCRIPTORS Descriptors fds = {0};
 

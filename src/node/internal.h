@@ -6,6 +6,7 @@
 #include <sys/queue.h>
 
 #include "base/socket.h"
+#include "base/stopwatch.h"
 #include "base/thread.h"
 #include "keeper/protocol.h"
 #include "node/node.h"

@@ -5,6 +5,7 @@
  */
 int keeper_start(const Machine *machine, bool restores, Error *err)
 {
+    TIMED(PHASE_VMM);
     MonitorRequest request = {MONITOR_START_KEEPER, machine->id, machine->shape.runtime, machine->shape.size, restores};
     AUTO_FD int listener = unix_listen(machine_path(machine, FILE_KEEPER_SOCKET).text, SOCK_SEQPACKET, err);
     AUTO_FD int ending = listener < 0 ? -1 : files_create(machine_path(machine, FILE_ENDING).text, 0600, 0, err);

@@ -57,6 +57,7 @@ static Machine *machine_new(Node *node, const Id *id, const Shape *shape)
 
 static int watch(Machine *machine, Error *err)
 {
+    TIMED(PHASE_VMM);
     AUTO_DESCRIPTORS Descriptors fds = {0};
     Node *node = machine->node;
 
@@ -186,6 +187,7 @@ bool machine_explain_death(Machine *machine, char *text, size_t size)
 
 int machine_control(Machine *machine, int64_t timeout, VmmControl *control, Error *err)
 {
+    TIMED(PHASE_VMM);
     *control = (VmmControl){.fd = -1, .wait = machine_wait(machine, timeout)};
     for (;;) {
         AUTO_DESCRIPTORS Descriptors fds = {0};
@@ -225,6 +227,7 @@ static int create_sized(const Machine *machine, const char *file, mode_t mode, u
 /* Links keep the image and the memory in place for this machine, whatever becomes of the template or the snapshot. */
 static int lay_out(const Machine *machine, const char *disk_source, const Snapshot *memory_source, Error *err)
 {
+    TIMED(PHASE_DISK);
     const Shape *shape = &machine->shape;
     uint64_t memory = shape->size.memory_mib * MIB;
     AUTO_FD int disk = -1;
@@ -245,6 +248,13 @@ static int lay_out(const Machine *machine, const char *disk_source, const Snapsh
     return files_link(snapshot_path(memory_source, FILE_STATE).text, machine_path(machine, FILE_STATE).text, err);
 }
 
+static int run_guest(VmmControl *control, const VmmPlan *plan, Error *err)
+{
+    TIMED(PHASE_RESTORE);
+
+    return plan->vmm->start(control, plan, err);
+}
+
 static Machine *start(Node *node, const Shape *shape, const char *disk_source, const Snapshot *memory_source,
                       Error *err)
 {
@@ -257,7 +267,7 @@ static Machine *start(Node *node, const Shape *shape, const char *disk_source, c
     if (lay_out(machine, disk_source, memory_source, err) < 0 || keeper_start(machine, plan.restores, err) < 0)
         return NULL;
     if (watch(machine, err) < 0 || gateway_attach(machine, true, err) < 0 ||
-        machine_control(machine, VMM_TIMEOUT, &control, err) < 0 || plan.vmm->start(&control, &plan, err) < 0) {
+        machine_control(machine, VMM_TIMEOUT, &control, err) < 0 || run_guest(&control, &plan, err) < 0) {
         blame_death(machine, err);
         return NULL;
     }
@@ -271,6 +281,7 @@ Machine *machine_restore(Node *node, const Shape *shape, Snapshot *snapshot, Err
 
 Machine *machine_boot(Node *node, const Shape *shape, const char *disk, Error *err)
 {
+    TIMED(PHASE_BOOT);
     AUTO(machine_destroy) Machine *machine = start(node, shape, disk, NULL, err);
     AUTO_CALL Call call = CALL_NONE;
     AUTO_FRAME Frame request = {.type = REQUEST_TRUST};
@@ -302,6 +313,7 @@ Machine *machine_boot_again(const Machine *ended, const Shape *shape, Error *err
 
 int machine_greet(Machine *machine, const char *hostname, Error *err)
 {
+    TIMED(PHASE_GREETING);
     AUTO_CALL Call call = CALL_NONE;
     AUTO_FRAME Frame frame = {.type = REQUEST_GREET};
     uint8_t entropy[ENTROPY_SIZE];
@@ -344,10 +356,14 @@ int machine_freeze(Machine *machine, int64_t timeout, Error *err)
 
 int machine_pause(Machine *machine, Error *err)
 {
+    TIMED(PHASE_FREEZE);
+
     return machine_freeze(machine, VMM_TIMEOUT, err) < 0 ? -1 : set_running(machine, false, err);
 }
 
 int machine_resume(Machine *machine, const char *hostname, Error *err)
 {
+    TIMED(PHASE_GREETING);
+
     return set_running(machine, true, err) < 0 ? -1 : machine_greet(machine, hostname, err);
 }

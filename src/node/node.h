@@ -107,6 +107,8 @@ DEFINE_AUTO(Machine, machine_destroy)
 const Id *machine_id(const Machine *machine);
 const Shape *machine_shape(const Machine *machine);
 bool machine_is_alive(const Machine *machine);
+/* In bytes, with its VMM's own; 0 if the kernel does not say. */
+uint64_t machine_private_memory(const Machine *machine);
 /* Why it died. True if the workload did it. */
 bool machine_explain_death(Machine *machine, char *text, size_t size);
 

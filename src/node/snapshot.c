@@ -9,6 +9,8 @@ static const char *const DISK_ONLY[] = {FILE_DISK, NULL};
 
 int snapshot_store(Snapshot *snapshot, Deposit *deposit, Receipt *receipt, Error *err)
 {
+    TIMED(PHASE_STORE);
+
     return deposit_store(deposit, snapshot_path(snapshot, NULL).text, WHOLE, receipt, err);
 }
 

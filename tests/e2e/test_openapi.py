@@ -74,6 +74,8 @@ class Client:
         with self.open(name, body, **options) as (response, schema):
             if response.headers.get_content_type() == "text/event-stream":
                 return [self.check(event, schema) for event in read_events(response)]
+            if response.headers.get_content_type() == "text/plain":
+                return self.check(response.read().decode(), schema)
             return self.check(json.load(response), schema) if schema else response.read()
 
     def finish(self, handle):
@@ -95,7 +97,7 @@ def encode(data):
 
 
 def try_service(call):
-    for name in ("getHealth", "getReadiness", "getOpenapi", "getInfo"):
+    for name in ("getHealth", "getReadiness", "getOpenapi", "getMetrics", "getInfo"):
         call(name)
     call.ids["template_name"] = call("listTemplates", limit=1)["data"][0]["name"]
     call("getTemplate")

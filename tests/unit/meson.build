@@ -11,6 +11,7 @@ unit_tests = [
   'frame',
   'json',
   'layer',
+  'log',
   'manifest',
   'message',
   'multipart',

@@ -3,9 +3,11 @@
 #include <stdatomic.h>
 
 #include "api/native/request.h"
+#include "base/log.h"
 #include "base/text.h"
 #include "control/keys.h"
 #include "control/requests.h"
+#include "http/observation.h"
 #include "http/rest.h"
 #include "http/url.h"
 
@@ -22,15 +24,13 @@ static void request_free(Request *request)
     json_decref(request->body);
 }
 
-static void identify(Request *request)
+static Observation identify(Request *request)
 {
-    const char *id = http_header(request->exchange->head, "X-Request-Id");
+    Observation observation = observation_begin(request->exchange, "native");
 
-    id = id ? id : http_header(request->exchange->head, "X-Correlation-Id");
-    if (!id || !text_consists_of(id, TEXT_ALNUM "._:-") || !TEXT_COPY(request->id, id))
-        TEXT_COPY(request->id, id_generate("req_").text);
-    http_add_header(request->exchange, "X-Request-Id", "%s", request->id);
+    TEXT_COPY(request->id, log_context()->request);
     http_add_header(request->exchange, "X-Content-Type-Options", "nosniff");
+    return observation;
 }
 
 static int authenticate(Request *request, Error *err)
@@ -111,6 +111,7 @@ static int serve(Request *request, Error *err)
     if (route_request(request, path, err) < 0 ||
         (request->route->access == ACCESS_API_KEY && authenticate(request, err) < 0))
         return -1;
+    log_note_sandbox(request_sandbox(request));
     if (request->route->body == BODY_RELAYED)
         return request->route->handler(request, err);
     if (url_parse_query(query ? query : "", &request->query, err) < 0)
@@ -125,20 +126,23 @@ static int serve(Request *request, Error *err)
 void native_handle(void *context, HttpExchange *exchange)
 {
     Request request = {.exchange = exchange, .caller = {.control = context}};
+    Observation observation = identify(&request);
     Error err;
 
-    identify(&request);
     if (serve(&request, &err) < 0)
         reply_error(&request, 0, &err);
+    observation_end(&observation, request.route ? request.route->method : NULL,
+                    request.route ? request.route->pattern : NULL);
     request_free(&request);
 }
 
 void native_refuse(void *context, HttpExchange *exchange, int status, const Error *why)
 {
     Request request = {.exchange = exchange, .caller = {.control = context}};
+    Observation observation = identify(&request);
     Error error = *why;
 
     error.kind = error.kind == ERROR_TIMEOUT ? ERROR_TIMEOUT : ERROR_INVALID;
-    identify(&request);
     reply_error(&request, status, &error);
+    observation_end(&observation, NULL, NULL);
 }

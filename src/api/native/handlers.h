@@ -6,7 +6,7 @@
 #include "control/files.h"
 
 /* service.c */
-Handler get_health, get_readiness, get_openapi, get_info;
+Handler get_health, get_readiness, get_openapi, get_metrics, get_info;
 
 /* sandboxes.c */
 Handler create_sandbox, list_sandboxes, get_sandbox, delete_sandboxes, get_stats, stream_stats;

@@ -6,6 +6,7 @@ const Route ROUTES[] = {
     {"GET", "/healthz", get_health, .access = ACCESS_PUBLIC},
     {"GET", "/readyz", get_readiness, .access = ACCESS_PUBLIC},
     {"GET", "/openapi.json", get_openapi, .access = ACCESS_PUBLIC},
+    {"GET", "/metrics", .handler = get_metrics},
     {"GET", "/v1/info", .handler = get_info},
 
     {"POST", "/v1/sandboxes", .handler = create_sandbox},
