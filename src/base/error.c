@@ -25,6 +25,7 @@ const char *const ERROR_KIND_NAMES[ERROR_KINDS + 1] = {
     [ERROR_TIMEOUT] = "timeout",
     [ERROR_CLOSED] = "closed",
     [ERROR_PROTOCOL] = "protocol",
+    [ERROR_ELSEWHERE] = "elsewhere",
 };
 
 static void append_cause(Error *err, const char *cause)

@@ -32,8 +32,9 @@ typedef enum {
     ERROR_CAPACITY,    /* the machine is full; try again */
     ERROR_UNAVAILABLE, /* try again */
     ERROR_TIMEOUT,
-    ERROR_CLOSED,   /* the other end went away */
-    ERROR_PROTOCOL, /* the other end sent nonsense */
+    ERROR_CLOSED,    /* the other end went away */
+    ERROR_PROTOCOL,  /* the other end sent nonsense */
+    ERROR_ELSEWHERE, /* nothing was done, since it is another worker's to do */
     ERROR_KINDS,
 } ErrorKind;
 

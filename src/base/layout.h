@@ -15,6 +15,8 @@
 #define DIR_MACHINES DIR_STATE "/machines"         /* <id>/: one VM */
 #define DIR_BLOBS DIR_STATE "/blobs"               /* <tenant>/: snapshots at rest */
 #define FILE_AUTHORITY DIR_STATE "/gateway-ca.pem" /* with its key; guests trust it */
+#define FILE_LEASE "lease"                         /* only a worker has it (keeper/lease.h) */
+#define FILE_WORKER_ID DIR_STATE "/worker-id"
 #define FILE_RECORDS DIR_STATE "/records.db"
 
 /* In a runtime. */

@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "control/building.h"
 #include "node/egress.h"
+#include "store/fleet.h"
 
 enum {
     DEFAULT_VCPUS = 2,
@@ -36,7 +37,7 @@ static int load_sandboxes(Control *control, Strings *in_use, Error *err)
 {
     AUTO_RECORDS Records records = {0};
 
-    if (store_all_sandboxes(control->store, &records, err) < 0)
+    if (store_sandboxes_of_worker(control->store, control->worker_id.text, &records, err) < 0)
         return -1;
     for (size_t i = 0; i < records.count; i++) {
         AUTO(sandbox_unref) Sandbox *sandbox = sandbox_new(control, (SandboxRecord *)records.items + i);
@@ -58,7 +59,7 @@ static int load_operations(Control *control, Strings *in_use, Error *err)
 {
     AUTO_RECORDS Records records = {0};
 
-    if (store_unfinished_operations(control->store, &records, err) < 0)
+    if (store_unfinished_operations(control->store, control->worker_id.text, &records, err) < 0)
         return -1;
     for (size_t i = 0; i < records.count; i++) {
         OperationRecord *operation = (OperationRecord *)records.items + i;

@@ -11,6 +11,7 @@
 #include "store/records.h"
 
 typedef struct Control Control;
+typedef struct FleetConfig FleetConfig;
 typedef struct ImageSettings ImageSettings;
 
 /* On whose behalf a call is made. */
@@ -28,9 +29,10 @@ enum {
 typedef struct {
     NodeConfig node;
     const ImageSettings *images;
-    Id runtime;             /* for new sandboxes */
-    const char *vmm_reason; /* why that one */
-    const char *domain;     /* under which ports have names, as it stands in a URL */
+    const FleetConfig *cluster; /* null on one machine */
+    Id runtime;                 /* for new sandboxes */
+    const char *vmm_reason;     /* why that one */
+    const char *domain;         /* under which ports have names, as it stands in a URL */
     MachineSize largest;
     uint64_t memory_reserve_mib; /* no VM starts while the host has less available */
     Id operator_keys[2];         /* digests of keys of the default tenant that are not in the records */

@@ -82,7 +82,8 @@ struct Control {
     Vault *vault;
     Builds *builds;
     Id token_secret;
-    int stop_fd; /* readable once the server is stopping */
+    Id worker_id; /* empty on one machine */
+    int stop_fd;  /* readable once the server is stopping */
     atomic_bool is_stopping;
     pthread_t services[SERVICES_MAX];
     size_t service_count;

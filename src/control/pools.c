@@ -33,8 +33,7 @@ static int resolve(Control *control, const PoolRecord *record, Source *source, E
                           source, err);
 }
 
-/* "base" and "base:latest" are one pool. */
-static char *full_name(const char *template)
+char *pool_name(const char *template)
 {
     return text_printf("%s%s", template,
                        strpbrk(template, ":@") || id_is_valid(template, SNAPSHOT_PREFIX) ? "" : ":latest");
@@ -46,8 +45,8 @@ int pool_set(const Caller *caller, const char *template, int64_t replicas, Machi
     Control *control = caller->control;
     AUTO_SOURCE Source source = {0};
 
-    *record = (PoolRecord){caller->tenant,  full_name(template), replicas,    size.vcpus,
-                           size.memory_mib, size.disk_mib,       clock_wall()};
+    *record = (PoolRecord){caller->tenant,  pool_name(template), replicas,     size.vcpus,
+                           size.memory_mib, size.disk_mib,       clock_wall(), NULL};
     if (replicas < 0 || replicas > POOL_REPLICAS_MAX)
         return error_field(err, ERROR_INVALID, "replicas", "replicas must be from 0 to %d", POOL_REPLICAS_MAX);
     if (resolve(control, record, &source, err) < 0)
@@ -65,7 +64,7 @@ int pool_set(const Caller *caller, const char *template, int64_t replicas, Machi
 
 int pool_get(const Caller *caller, const char *template, PoolRecord *record, Error *err)
 {
-    AUTO(free) char *name = full_name(template);
+    AUTO(free) char *name = pool_name(template);
     int found = store_find_pool(caller->control->store, caller->tenant.text, name, record, err);
 
     return found == 0 ? error_set(err, ERROR_NOT_FOUND, "there is no pool of \"%.300s\" (berth pool ls)", name)

@@ -19,3 +19,6 @@ int pool_delete(const Caller *caller, const char *template, PoolRecord *record, 
 
 /* How many are ready, and at what size. */
 int64_t pool_status(Control *control, const PoolRecord *record, MachineSize *size);
+
+/* "base" and "base:latest" are one pool. The caller frees it. */
+char *pool_name(const char *template);

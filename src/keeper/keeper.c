@@ -11,11 +11,13 @@
 #include "base/socket.h"
 #include "base/text.h"
 #include "keeper/jail.h"
+#include "keeper/lease.h"
 #include "keeper/privilege.h"
 #include "keeper/starter.h"
 
 enum {
     REQUEST_TIMEOUT = 10 * 1000,
+    LEASE_RECHECK = 200, /* while it has lapsed */
 };
 
 typedef struct {
@@ -23,6 +25,8 @@ typedef struct {
     Starter starter;
     Descriptors memory;
     KeeperEnding ending;
+    const Lease *lease; /* or null */
+    bool is_fenced;
 } Keeper;
 
 static int leave_monitor(const Cgroups *cgroups, int listener, int ending_file, Error *err)
@@ -83,6 +87,8 @@ static int start(Keeper *keeper, const MonitorRequest *request, const Cgroups *c
     if (host_network < 0 || network_create(jail.uid, err) < 0 || jail_start(&jail, &keeper->jail, err) < 0 ||
         (jail.plan.vmm->exposes_memory && open_memory(keeper, err) < 0) || network_load_rules(err) < 0 ||
         start_gateway(keeper, cgroups, host_network, err) < 0)
+        return -1;
+    if (lease_open_for_reading(&keeper->lease, err) < 0)
         return -1;
     if (fchdir(keeper->jail.run) < 0 || chroot(".") < 0)
         return error_system(err, "enter the VMM's " JAIL_RUN);
@@ -159,6 +165,25 @@ static bool serve_request(const Keeper *keeper, int listener)
     return false;
 }
 
+/*
+ * Without a lease the sandbox may be started elsewhere, so this copy must have no more effect on the world. A signal
+ * stops it in whatever state it is, and undoes nothing that a job has begun. Gives the wait until the next look.
+ */
+static Wait hold_to_lease(Keeper *keeper)
+{
+    int64_t until = keeper->lease ? keeper->lease->until : NO_DEADLINE;
+    bool has_lapsed = until <= clock_monotonic();
+    Error err;
+
+    if (has_lapsed != keeper->is_fenced) {
+        pidfd_send_signal(keeper->jail.process, has_lapsed ? SIGSTOP : SIGCONT, NULL, 0);
+        if (has_lapsed)
+            starter_kill_gateway(&keeper->starter, &err);
+        keeper->is_fenced = has_lapsed;
+    }
+    return has_lapsed ? wait_for(LEASE_RECHECK) : (Wait){until, -1};
+}
+
 static KeeperCause serve(Keeper *keeper, int listener)
 {
     Error err;
@@ -167,7 +192,7 @@ static KeeperCause serve(Keeper *keeper, int listener)
         struct pollfd fds[] = {
             {keeper->jail.process, POLLIN, 0}, {keeper->jail.console, POLLIN, 0}, {listener, POLLIN, 0}};
 
-        if (wait_any(fds, ARRAY_LEN(fds), WAIT_FOREVER, &err) < 0)
+        if (wait_any(fds, ARRAY_LEN(fds), hold_to_lease(keeper), &err) < 0)
             continue;
         if (fds[0].revents)
             return KEEPER_VMM_ENDED;

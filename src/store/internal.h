@@ -37,6 +37,13 @@ static inline bool read_number(void *number, const SqlValue *row)
     return false;
 }
 
+static inline bool read_two_numbers(void *numbers, const SqlValue *row)
+{
+    ((int64_t *)numbers)[0] = row[0].number;
+    ((int64_t *)numbers)[1] = row[1].number;
+    return false;
+}
+
 static inline bool collect_text(void *texts, const SqlValue *row)
 {
     strings_add(texts, row[0].text ? row[0].text : "");

@@ -1,20 +1,8 @@
 #include "base/clock.h"
 #include "base/layout.h"
+#include "base/text.h"
 #include "store/internal.h"
 #include "store/schema.h"
-
-static bool read_id(void *id, const SqlValue *row)
-{
-    *(Id *)id = id_of(row[0].text ? row[0].text : "");
-    return false;
-}
-
-static bool read_two_numbers(void *numbers, const SqlValue *row)
-{
-    ((int64_t *)numbers)[0] = row[0].number;
-    ((int64_t *)numbers)[1] = row[1].number;
-    return false;
-}
 
 static Database *bring_up(Database *opened, Error *err)
 {
@@ -35,12 +23,25 @@ Database *store_connect(const char *url, Error *err)
     return bring_up(postgres_open(url, err), err);
 }
 
+char *store_long_setting(Database *store, const char *name, const char *initial, Error *err)
+{
+    AUTO_STRINGS Strings values = {0};
+
+    if (change(store, "INSERT INTO settings VALUES ($1, $2) ON CONFLICT DO NOTHING", VALUES(TEXT(name), TEXT(initial)),
+               err) < 0 ||
+        sql_run(store, "SELECT value FROM settings WHERE name = $1", VALUES(TEXT(name)), collect_text, &values, err) <
+            0)
+        return NULL;
+    return text_duplicate(values.count > 0 ? values.items[0] : initial);
+}
+
 int store_setting(Database *store, const char *name, const char *initial, Id *value, Error *err)
 {
-    if (change(store, "INSERT INTO settings VALUES ($1, $2) ON CONFLICT DO NOTHING", VALUES(TEXT(name), TEXT(initial)),
-               err) < 0)
-        return -1;
-    return sql_run(store, "SELECT value FROM settings WHERE name = $1", VALUES(TEXT(name)), read_id, value, err);
+    AUTO(free) char *text = store_long_setting(store, name, initial, err);
+
+    if (text)
+        *value = id_of(text);
+    return text ? 0 : -1;
 }
 
 int store_find_tenant(Database *store, const char *id, TenantRecord *record, Error *err)
@@ -134,11 +135,6 @@ int store_list_sandboxes(Database *store, const char *tenant, const Page *page, 
 {
     return table_list(store, &SANDBOXES, "WHERE tenant = $1" AFTER_PAGE_START, VALUES(TEXT(tenant), PAGE_VALUES(page)),
                       records, err);
-}
-
-int store_all_sandboxes(Database *store, Records *records, Error *err)
-{
-    return table_list(store, &SANDBOXES, "", NULL, records, err);
 }
 
 int store_list_sandboxes_from_oldest(Database *store, const char *tenant, const Page *page, Records *records,
@@ -240,9 +236,12 @@ int store_list_ended_operations(Database *store, const char *tenant, const char 
                       VALUES(TEXT(sandbox), TEXT(tenant), NUMBER(MAX(since, 1)), NUMBER(limit)), records, err);
 }
 
-int store_unfinished_operations(Database *store, Records *records, Error *err)
+int store_unfinished_operations(Database *store, const char *worker, Records *records, Error *err)
 {
-    return table_list(store, &OPERATIONS, "WHERE completed_at = 0 ORDER BY position", NULL, records, err);
+    return table_list(store, &OPERATIONS,
+                      "WHERE completed_at = 0 AND NOT EXISTS (SELECT 1 FROM sandboxes WHERE sandboxes.id = sandbox"
+                      " AND worker <> $1) ORDER BY position",
+                      VALUES(TEXT(worker)), records, err);
 }
 
 int store_find_session(Database *store, const char *id, SessionRecord *record, Error *err)

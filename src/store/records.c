@@ -97,6 +97,8 @@ static const Column SANDBOX_COLUMNS[] = {
     COLUMN(SandboxRecord, failure, TEXT),
     COLUMN(SandboxRecord, workload_failed, NUMBER),
     COLUMN(SandboxRecord, term, JSON),
+    COLUMN(SandboxRecord, worker, ID),
+    COLUMN(SandboxRecord, generation, NUMBER),
     COLUMN(SandboxRecord, created_at, NUMBER),
     COLUMN(SandboxRecord, updated_at, NUMBER),
 };
@@ -125,7 +127,7 @@ static const Column POOL_COLUMNS[] = {
     COLUMN(PoolRecord, tenant, ID),         COLUMN(PoolRecord, template, TEXT),
     COLUMN(PoolRecord, replicas, NUMBER),   COLUMN(PoolRecord, vcpus, NUMBER),
     COLUMN(PoolRecord, memory_mib, NUMBER), COLUMN(PoolRecord, disk_mib, NUMBER),
-    COLUMN(PoolRecord, created_at, NUMBER),
+    COLUMN(PoolRecord, created_at, NUMBER), COLUMN(PoolRecord, team, TEXT),
 };
 
 static const Column OPERATION_COLUMNS[] = {

@@ -27,6 +27,8 @@ Database *store_connect(const char *url, Error *err);
 
 /* Gives the stored value of a setting, storing `initial` if there is none. */
 int store_setting(Database *store, const char *name, const char *initial, Id *value, Error *err);
+/* The same for a value of any length, which the caller frees. */
+char *store_long_setting(Database *store, const char *name, const char *initial, Error *err);
 
 /* Lists go from the newest. A page starts after the item with this time and id, or at the top if there is no id. */
 typedef struct {
@@ -128,14 +130,15 @@ typedef struct {
     int64_t accessed_at, commanded_at, deletes_at;
     char *failure;
     int64_t workload_failed;
-    json_t *term; /* as control/term.h reads it, or null */
+    json_t *term;       /* as control/term.h reads it, or null */
+    Id worker;          /* its owner in a cluster, if it has one */
+    int64_t generation; /* counts the changes of owner */
     int64_t created_at, updated_at;
 } SandboxRecord;
 
 DECLARE_RECORD(SandboxRecord, sandbox_record, SANDBOXES)
 int store_find_sandbox(Database *store, const char *tenant, const char *id, SandboxRecord *record, Error *err);
 int store_list_sandboxes(Database *store, const char *tenant, const Page *page, Records *records, Error *err);
-int store_all_sandboxes(Database *store, Records *records, Error *err);
 int store_list_sandboxes_from_oldest(Database *store, const char *tenant, const Page *page, Records *records,
                                      Error *err);
 int store_note_activity(Database *store, const char *id, int64_t accessed_at, int64_t commanded_at, Error *err);
@@ -175,6 +178,7 @@ typedef struct {
     int64_t replicas;
     int64_t vcpus, memory_mib, disk_mib; /* 0 for the default */
     int64_t created_at;
+    char *team; /* the workers that fill it, or null for all */
 } PoolRecord;
 
 DECLARE_RECORD(PoolRecord, pool_record, POOLS)
@@ -228,7 +232,8 @@ typedef struct {
 DECLARE_RECORD(OperationRecord, operation_record, OPERATIONS)
 int store_find_operation(Database *store, const char *tenant, const char *id, OperationRecord *record, Error *err);
 int store_find_operation_by_key(Database *store, const char *key, OperationRecord *record, Error *err);
-int store_unfinished_operations(Database *store, Records *records, Error *err);
+/* Those of the worker's sandboxes, and of sandboxes that are no more. */
+int store_unfinished_operations(Database *store, const char *worker, Records *records, Error *err);
 /* Those of one sandbox that ended at that time or later, from the oldest. */
 int store_list_ended_operations(Database *store, const char *tenant, const char *sandbox, int64_t since, size_t limit,
                                 Records *records, Error *err);

@@ -141,6 +141,26 @@ static const char *const MIGRATIONS[] = {
     "DROP TABLE templates;"
     "CREATE VIEW templates AS SELECT tenant, name, tag, digest, description, image, image_size, config, created_at,"
     "  COALESCE(updated_at, created_at) AS updated_at FROM releases LEFT JOIN tags USING (tenant, name, digest);",
+
+    /* On one machine there is no worker, and what it owns has the empty one. */
+    "CREATE TABLE workers ("
+    "  id TEXT PRIMARY KEY, name TEXT NOT NULL, address TEXT NOT NULL, team TEXT NOT NULL, runtimes TEXT NOT NULL,"
+    "  processor TEXT NOT NULL, room BIGINT NOT NULL, is_leaving BIGINT NOT NULL, lease_until BIGINT NOT NULL,"
+    "  is_reported BIGINT NOT NULL, heard BIGINT NOT NULL);"
+
+    "CREATE TABLE holdings ("
+    "  tenant TEXT NOT NULL, template TEXT NOT NULL, worker TEXT NOT NULL REFERENCES workers ON DELETE CASCADE,"
+    "  ready BIGINT NOT NULL, used_at BIGINT NOT NULL, PRIMARY KEY (tenant, template, worker));"
+
+    "CREATE TABLE notices ("
+    "  sequence BIGINT PRIMARY KEY, kind TEXT NOT NULL, tenant TEXT NOT NULL, subject TEXT NOT NULL,"
+    "  created_at BIGINT NOT NULL);"
+
+    "ALTER TABLE sandboxes ADD COLUMN worker TEXT NOT NULL DEFAULT '';"
+    "ALTER TABLE sandboxes ADD COLUMN generation BIGINT NOT NULL DEFAULT 0;"
+    "CREATE INDEX sandboxes_by_worker ON sandboxes (worker);"
+    "ALTER TABLE builds ADD COLUMN worker TEXT NOT NULL DEFAULT '';"
+    "ALTER TABLE pools ADD COLUMN team TEXT;",
 };
 
 static bool read_version(void *version, const SqlValue *row)
