@@ -19,6 +19,8 @@ const Option UPSTREAM_CA_OPTION = {"upstream-ca", 0, "FILE", "PEM authorities th
                                    NULL};
 const Option EGRESS_ALLOW_RANGE_OPTION = {"egress-allow-range", 0, "CIDR",
                                           "open a range that is not public to sandboxes' rules; may repeat", NULL};
+const Option EGRESS_DENY_RANGE_OPTION = {"egress-deny-range", 0, "CIDR",
+                                         "close a range to sandboxes, whatever else allows it; may repeat", NULL};
 const Option EGRESS_CONNECTIONS_OPTION = {"egress-connections", 0, "N", "the most outbound connections of one sandbox",
                                           "1024"};
 const Option EGRESS_BANDWIDTH_OPTION = {
@@ -70,24 +72,28 @@ static int read_dns(const Invocation *invocation, EgressSettings *settings, Erro
     return 0;
 }
 
-static int read_ranges(const Invocation *invocation, Perimeter *perimeter, Error *err)
+static int read_ranges(const Invocation *invocation, const Option *option, Range ranges[PERIMETER_RANGES_MAX],
+                       size_t *count, Error *err)
 {
-    AUTO_STRINGS Strings ranges = {0};
+    AUTO_STRINGS Strings texts = {0};
 
-    option_list(invocation, &EGRESS_ALLOW_RANGE_OPTION, &ranges);
-    if (ranges.count > ARRAY_LEN(perimeter->opened))
-        return error_set(err, ERROR_INVALID, "--egress-allow-range takes at most %zu ranges",
-                         ARRAY_LEN(perimeter->opened));
-    for (size_t i = 0; i < ranges.count; i++) {
-        if (range_parse(ranges.items[i], &perimeter->opened[perimeter->opened_count++], err) < 0)
-            return error_wrap(err, "--egress-allow-range");
+    option_list(invocation, option, &texts);
+    if (texts.count > PERIMETER_RANGES_MAX)
+        return error_set(err, ERROR_INVALID, "--%s takes at most %d ranges", option->name, PERIMETER_RANGES_MAX);
+    for (*count = 0; *count < texts.count; ++*count) {
+        if (range_parse(texts.items[*count], &ranges[*count], err) < 0)
+            return error_wrap(err, "--%s", option->name);
     }
     return 0;
 }
 
 int egress_read_options(const Invocation *invocation, EgressSettings *settings, Error *err)
 {
-    if (read_dns(invocation, settings, err) < 0 || read_ranges(invocation, &settings->perimeter, err) < 0 ||
+    Perimeter *perimeter = &settings->perimeter;
+
+    if (read_dns(invocation, settings, err) < 0 ||
+        read_ranges(invocation, &EGRESS_ALLOW_RANGE_OPTION, perimeter->opened, &perimeter->opened_count, err) < 0 ||
+        read_ranges(invocation, &EGRESS_DENY_RANGE_OPTION, perimeter->closed, &perimeter->closed_count, err) < 0 ||
         option_number(invocation, &EGRESS_CONNECTIONS_OPTION, 1, GATEWAY_CONNECTIONS_MAX, &settings->connections_max,
                       err) < 0 ||
         option_number(invocation, &EGRESS_BANDWIDTH_OPTION, 0, BANDWIDTH_MAX, &settings->bandwidth_mib, err) < 0)

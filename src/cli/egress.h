@@ -4,11 +4,12 @@
 #include "cli/command.h"
 #include "node/egress_settings.h"
 
-extern const Option DNS_OPTION, UPSTREAM_CA_OPTION, EGRESS_ALLOW_RANGE_OPTION, EGRESS_CONNECTIONS_OPTION,
-    EGRESS_BANDWIDTH_OPTION;
+extern const Option DNS_OPTION, UPSTREAM_CA_OPTION, EGRESS_ALLOW_RANGE_OPTION, EGRESS_DENY_RANGE_OPTION,
+    EGRESS_CONNECTIONS_OPTION, EGRESS_BANDWIDTH_OPTION;
 
-#define GATEWAY_OPTIONS \
-    &DNS_OPTION, &UPSTREAM_CA_OPTION, &EGRESS_ALLOW_RANGE_OPTION, &EGRESS_CONNECTIONS_OPTION, &EGRESS_BANDWIDTH_OPTION
+#define GATEWAY_OPTIONS                                                                      \
+    &DNS_OPTION, &UPSTREAM_CA_OPTION, &EGRESS_ALLOW_RANGE_OPTION, &EGRESS_DENY_RANGE_OPTION, \
+        &EGRESS_CONNECTIONS_OPTION, &EGRESS_BANDWIDTH_OPTION
 
 /* The caller frees upstream_ca. */
 int egress_read_options(const Invocation *invocation, EgressSettings *settings, Error *err);

@@ -213,21 +213,23 @@ void gateway_detach(Machine *machine)
 static int write_config(const EgressSettings *settings, const Egress *egress, Error *err)
 {
     const Perimeter *perimeter = &settings->perimeter;
-    json_t *dns = json_array(), *opened = json_array(), *ports = json_array();
+    json_t *dns = json_array(), *opened = json_array(), *closed = json_array(), *ports = json_array();
 
     for (size_t i = 0; i < settings->dns_count; i++)
         json_array_append_new(dns, json_pack("{ss si}", "address", address_text(&settings->dns[i].address).text, "port",
                                              settings->dns[i].port));
     for (size_t i = 0; i < perimeter->opened_count; i++)
         json_array_append_new(opened, json_string(range_text(&perimeter->opened[i]).text));
+    for (size_t i = 0; i < perimeter->closed_count; i++)
+        json_array_append_new(closed, json_string(range_text(&perimeter->closed[i]).text));
     for (size_t i = 0; i < perimeter->own_port_count; i++)
         json_array_append_new(ports, json_integer(perimeter->own_ports[i]));
 
     AUTO(json_decref)
-    json_t *config =
-        json_pack("{sO sO? so so so sI sI}", "policy", egress->policy, "secrets", egress->secrets, "dns", dns,
-                  "opened_ranges", opened, "own_ports", ports, "connections_max", (json_int_t)settings->connections_max,
-                  "bytes_per_second", (json_int_t)settings->bandwidth_mib * (json_int_t)MIB);
+    json_t *config = json_pack("{sO sO? so so so so sI sI}", "policy", egress->policy, "secrets", egress->secrets,
+                               "dns", dns, "opened_ranges", opened, "closed_ranges", closed, "own_ports", ports,
+                               "connections_max", (json_int_t)settings->connections_max, "bytes_per_second",
+                               (json_int_t)settings->bandwidth_mib * (json_int_t)MIB);
     AUTO_BUFFER Buffer text = {0};
 
     if (!config)

@@ -125,9 +125,18 @@ Verdict verdict_of_platform(const char *rule)
     return verdict;
 }
 
+static bool is_closed(const Perimeter *perimeter, const Address *address)
+{
+    for (size_t i = 0; i < perimeter->closed_count; i++) {
+        if (range_contains(&perimeter->closed[i], address))
+            return true;
+    }
+    return false;
+}
+
 Scope perimeter_scope(const Perimeter *perimeter, const Address *address, bool is_own)
 {
-    Scope scope = address_scope(address);
+    Scope scope = is_closed(perimeter, address) ? SCOPE_NONE : address_scope(address);
 
     if (scope == SCOPE_NONE || (scope == SCOPE_PUBLIC && !is_own))
         return scope;
@@ -142,6 +151,8 @@ static Verdict within(const Perimeter *perimeter, const Attempt *attempt, Verdic
 {
     Scope scope = attempt->address ? perimeter_scope(perimeter, attempt->address, attempt->is_own) : SCOPE_PUBLIC;
 
+    if (scope == SCOPE_NONE && is_closed(perimeter, attempt->address))
+        return verdict_of_platform("denied_range");
     if (scope == SCOPE_NONE)
         return verdict_of_platform(attempt->is_own ? "host_address" : "non_public_address");
     for (size_t i = 0; attempt->is_own && i < perimeter->own_port_count; i++) {

@@ -22,8 +22,9 @@ enum {
 /* The operator's say, which no policy can widen. */
 typedef struct {
     Range opened[PERIMETER_RANGES_MAX];
+    Range closed[PERIMETER_RANGES_MAX];      /* even if public, or opened */
     uint16_t own_ports[PERIMETER_PORTS_MAX]; /* Berth's */
-    size_t opened_count, own_port_count;
+    size_t opened_count, closed_count, own_port_count;
 } Perimeter;
 
 /* The widest scope that a connection to the address has, given the operator's ranges: SCOPE_NONE if it is closed. */

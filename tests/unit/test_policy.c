@@ -133,6 +133,23 @@ TEST(an_opened_range_needs_a_rule_unless_it_is_for_documentation)
     assert_decides("-platform.non_public_address", ALLOWING("{'cidr': '0.0.0.0/0'}"), "224.0.0.1", .name = NULL);
 }
 
+TEST(a_denied_range_beats_opened_ranges_and_every_rule)
+{
+    static const char *const denied[] = {"10.1.2.0", "10.1.2.255", "11.0.0.1", "::ffff:11.0.0.1"};
+    const char *permissive = ALLOWING("{'cidr': '0.0.0.0/0'}, {'domain': 'a.test'}");
+
+    open_range("0.0.0.0/0");
+    assert_succeeds(range_parse("10.1.2.0/24", &perimeter.closed[perimeter.closed_count++], &err));
+    assert_succeeds(range_parse("11.0.0.1", &perimeter.closed[perimeter.closed_count++], &err));
+    FOR_EACH (address, denied) {
+        assert_decides("-platform.denied_range", OPEN, *address, .name = NULL);
+        assert_decides("-platform.denied_range", permissive, *address, .name = "a.test");
+        assert_decides("-platform.denied_range", permissive, *address, .is_own = true);
+    }
+    assert_decides("+egress.allow[0]", permissive, "10.1.3.0", .name = NULL);
+    assert_decides("+egress.default_action", OPEN, "11.0.0.2", .name = NULL);
+}
+
 TEST(the_host_is_closed_and_berths_own_port_stays_so)
 {
     open_range(NULL);
@@ -340,6 +357,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(special_addresses_are_closed_whatever_the_policy_says),
         cmocka_unit_test(an_opened_range_needs_a_rule_unless_it_is_for_documentation),
+        cmocka_unit_test(a_denied_range_beats_opened_ranges_and_every_rule),
         cmocka_unit_test(the_host_is_closed_and_berths_own_port_stays_so),
         cmocka_unit_test(a_name_admits_only_what_its_rule_says),
         cmocka_unit_test(udp_leaves_by_a_rule_and_not_by_the_default),
