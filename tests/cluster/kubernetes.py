@@ -88,6 +88,13 @@ KUBELET = {
     "volumePluginDir": "/var/lib/kubelet/volume-plugins",
 }
 
+# Kubernetes' own parts all use the administrator's token, so what is left is what pods ask.
+AUDIT_POLICY = {
+    "apiVersion": "audit.k8s.io/v1",
+    "kind": "Policy",
+    "rules": [{"level": "None", "users": ["admin", "system:apiserver"]}, {"level": "Metadata"}],
+}
+
 
 def flags(**values):
     return [f"--{name.replace('_', '-')}={value}" for name, value in values.items()]
@@ -156,6 +163,8 @@ class ControlPlane(Host):
         options = flags(
             advertise_address=self.address,
             allow_privileged="true",
+            audit_log_path=self.directory / "audit.log",
+            audit_policy_file=self.file("audit.json", json.dumps(AUDIT_POLICY)),
             authorization_mode="RBAC",
             cert_dir=self.directory,
             enable_priority_and_fairness="false",
@@ -175,6 +184,11 @@ class ControlPlane(Host):
 
     def is_ready(self):
         return self.ca.exists() and is_ready(self.api)
+
+    def audit(self):
+        """An event for each stage of every request that a pod has made."""
+        lines = (self.directory / "audit.log").read_text().split("\n")
+        return [json.loads(line) for line in lines[:-1]]
 
     def start_controllers(self):
         common = flags(kubeconfig=self.kubeconfig, leader_elect="false", secure_port=0)
