@@ -18,7 +18,7 @@ import uuid
 from concurrent.futures import ThreadPoolExecutor
 
 from cluster.fleet import is_ready
-from cluster.machines import Machine, run
+from cluster.machines import CGROUPS, Machine, run
 from cluster.services import BIN, PROGRAMS
 from support.api import Api
 from support.authority import openssl
@@ -50,7 +50,7 @@ mount -t devpts -o newinstance,ptmxmode=666 devpts /run/dev/pts
 umount --lazy /dev && mount --move /run/dev /dev
 
 echo 1 >/proc/sys/net/ipv4/ip_forward
-for global in /proc/sys/{fs,kernel,vm}; do mount --bind -o ro $global $global; done
+for global in /proc/sys/*; do [[ $global == */net ]] || mount --bind -o ro $global $global; done
 mount -o remount,bind,ro /sys
 pretend() { echo "$2" >"/run/${1##*/}" && mount --bind "/run/${1##*/}" "/proc/sys/$1"; }
 pretend vm/overcommit_memory 1 && pretend kernel/panic 10 && pretend kernel/panic_on_oops 1
@@ -227,7 +227,15 @@ class Node(Host):
         wait_until(lambda: os.path.exists(f"/proc/{self.pid}/root/run/containerd/containerd.sock"))
         self.run(DEBIAN / "bin/ctr", "--namespace=k8s.io", "images", "import", image)
 
+    def check_containment(self):
+        """A kubelet changes settings, and kills what it finds in its cgroups. It must find nothing of the host's."""
+        writable = self.sh("find /proc/sys -path /proc/sys/net -prune -o -type f -writable -printf '%D\\n'").split()
+        assert set(writable) == {str(os.stat(f"/proc/{self.pid}/root/run").st_dev)}, "only the stand-ins in /run"
+        for controllers, cgroup in self.cgroups.items():
+            assert cgroup.samefile(f"/proc/{self.pid}/root{CGROUPS}/{controllers.removeprefix('name=')}"), cgroup
+
     def join(self):
+        self.check_containment()
         common = flags(kubeconfig=self.kubeconfig, hostname_override=self.name)
         config = self.file("kubelet.json", json.dumps(KUBELET))
         self.daemon(BIN / "kubelet", *common, *flags(config=config, node_ip=self.address))

@@ -113,6 +113,8 @@ class Machine:
             if controllers == "cpuset":
                 for file in ("cpuset.cpus", "cpuset.mems"):
                     (cgroup / file).write_text((cgroup.parent / file).read_text())
+            if "cpu" in controllers.split(","):
+                (cgroup / "cpu.shares").write_text("4096")  # or all its processes together would count as one
             if not controllers:
                 offered = (cgroup.parent / "cgroup.controllers").read_text().split()
                 (cgroup.parent / "cgroup.subtree_control").write_text(" ".join(f"+{each}" for each in offered))
