@@ -4,6 +4,7 @@
 #include "cli/command.h"
 
 extern const Command SETUP_COMMAND, SERVE_COMMAND;
+extern const Command API_COMMAND;
 extern const Command RUN_COMMAND, EXEC_COMMAND, SHELL_COMMAND, CP_COMMAND;
 extern const Command FORWARD_COMMAND, PORT_OPEN_COMMAND, PORT_CLOSE_COMMAND, PORT_LS_COMMAND;
 extern const Command CREATE_COMMAND, LS_COMMAND, RM_COMMAND;

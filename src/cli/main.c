@@ -64,6 +64,7 @@ static const Command *const COMMANDS[] = {
     &KEY_RM_COMMAND,
     &ENV_COMMAND,
     &INFO_COMMAND,
+    &API_COMMAND,
     NULL,
 };
 

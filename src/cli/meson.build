@@ -29,6 +29,7 @@ cli_sources = files(
   'client/tenants.c',
   'client/terminal.c',
   'client/upload.c',
+  'cluster/api.c',
   'cluster/settings.c',
   'command.c',
   'image_settings.c',

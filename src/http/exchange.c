@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "base/text.h"
+#include "http/forward.h"
 
 enum {
     HEADER_VALUE_MAX = 1024,
@@ -61,6 +62,15 @@ static int flush(HttpExchange *exchange, Error *err)
         return error_as(err, ERROR_CLOSED);
     }
     return 0;
+}
+
+void http_trust(HttpExchange *exchange)
+{
+    *exchange->is_expendable = false;
+    if (exchange->is_forwarded && exchange->state == RESPONSE_NONE) {
+        buffer_printf(&exchange->out, "HTTP/1.1 %d Processing\r\n\r\n", FORWARD_TRUSTED);
+        flush(exchange, &(Error){0});
+    }
 }
 
 int http_allow_body(HttpExchange *exchange, Error *err)
@@ -122,6 +132,8 @@ static void write_head(HttpExchange *exchange, int status, const char *content_t
     exchange->answered_at_ns = clock_monotonic_ns();
     if (content_type)
         http_add_header(exchange, "Content-Type", "%s", content_type);
+    if (exchange->has_records && state != RESPONSE_COMPLETE)
+        http_add_header(exchange, FORWARD_RECORDS, "1");
     if (!exchange->keep_alive && state != RESPONSE_UPGRADED)
         http_add_header(exchange, "Connection", "close");
     buffer_printf(&exchange->out, "HTTP/1.1 %d %s\r\n%s\r\n", status, reason_phrase(status),
@@ -172,7 +184,13 @@ int http_stream_begin(HttpExchange *exchange, int status, const char *content_ty
 
 int http_stream_write(HttpExchange *exchange, Bytes piece, Error *err)
 {
-    return piece.size > 0 ? write_chunk(exchange, piece, err) : 0;
+    AUTO_BUFFER Buffer record = {0};
+
+    if (piece.size == 0)
+        return 0;
+    if (exchange->has_records)
+        forward_append_record(exchange, piece, &record);
+    return write_chunk(exchange, exchange->has_records ? buffer_bytes(&record) : piece, err);
 }
 
 int http_stream_end(HttpExchange *exchange, Error *err)

@@ -8,6 +8,7 @@
 enum {
     HTTP_BODY_TIMEOUT = 30 * 1000,       /* for a whole body, or for each piece of a streamed one */
     HTTP_WRITE_TIMEOUT = 10 * 60 * 1000, /* for each write, to a client that has stopped reading */
+    HTTP_MARK_MAX = 512,
 };
 
 typedef enum {
@@ -36,13 +37,15 @@ typedef struct {
     Buffer headers; /* for the response */
     Buffer out;
     atomic_bool *is_expendable;
+
+    /* See forward.h. */
+    bool is_forwarded, has_records;
+    uint64_t taken;
+    char mark[HTTP_MARK_MAX];
 } HttpExchange;
 
 /* Says that the client has proved who it is. Until then, a full server may cut the connection to make room. */
-static inline void http_trust(HttpExchange *exchange)
-{
-    *exchange->is_expendable = false;
-}
+void http_trust(HttpExchange *exchange);
 
 /* Tells a client that asks before it sends its body to go on. */
 int http_allow_body(HttpExchange *exchange, Error *err);

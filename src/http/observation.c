@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "base/metrics.h"
 #include "base/text.h"
+#include "http/forward.h"
 
 enum {
     NS_PER_MS = 1000 * 1000,
@@ -11,16 +12,22 @@ enum {
 /* Machines ask for these all day. */
 static const char *const POLLED[] = {"/healthz", "/readyz", "/metrics", NULL};
 
+static bool passes_through(const char *api)
+{
+    return text_equal(api, GUEST_PORT_API) || text_equal(api, RELAY_API);
+}
+
 Observation observation_begin(HttpExchange *exchange, const char *api)
 {
     const char *id = http_header(exchange->head, "X-Request-Id");
     LogContext context = {0};
 
     id = id ? id : http_header(exchange->head, "X-Correlation-Id");
+    id = exchange->is_forwarded ? http_header(exchange->head, FORWARD_REQUEST) : id;
     if (!id || !text_consists_of(id, TEXT_ALNUM "._:-") || !TEXT_COPY(context.request, id))
         TEXT_COPY(context.request, id_generate("req_").text);
     log_set_context(&context);
-    if (!text_equal(api, GUEST_PORT_API))
+    if (!passes_through(api))
         http_add_header(exchange, "X-Request-Id", "%s", context.request);
     metric_add(METRIC_REQUESTS_OPEN, LABELS(api), 1);
     return (Observation){exchange, api, clock_monotonic_ns()};
@@ -38,7 +45,7 @@ void observation_end(const Observation *observation, const char *method, const c
 {
     const HttpExchange *exchange = observation->exchange;
     const char *api = observation->api, *route = pattern ? pattern : "unknown";
-    bool is_routine = text_equal(api, GUEST_PORT_API) || text_index(POLLED, route) >= 0;
+    bool is_routine = passes_through(api) || text_index(POLLED, route) >= 0;
     LogField fields[] = {
         {"api", .text = api},
         {"method", .text = exchange->head->target ? exchange->head->method : "unknown"},

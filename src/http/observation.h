@@ -19,3 +19,5 @@ void observation_end(const Observation *observation, const char *method, const c
 
 /* The "api" of requests to a guest's port, whose responses are the guest's own and get no header from here. */
 #define GUEST_PORT_API "port"
+/* That of an API pod, whose responses are a worker's. The worker takes over the id, and writes the line in the log. */
+#define RELAY_API "relay"

@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "http/duplex.h"
+#include "http/forward.h"
 #include "http/tunnel.h"
 
 enum {
@@ -26,7 +27,7 @@ static void copy_headers(const HttpHead *head, HeaderFilter *filter, void *conte
 {
     for (HttpHeader header = {0}; http_next_header(head, &header);) {
         if (http_is_hop_header(header.name) || http_name_is_in(header.name, UNFORWARDED) ||
-            http_header_lists(head, "Connection", header.name))
+            http_header_lists(head, "Connection", header.name) || forward_is_private(header.name))
             continue;
 
         const char *value = filter ? filter(context, header.name, header.value) : header.value;

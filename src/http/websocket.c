@@ -6,6 +6,7 @@
 #include "base/digest.h"
 #include "base/id.h"
 #include "base/text.h"
+#include "http/forward.h"
 
 enum {
     FINAL = 0x80,
@@ -53,7 +54,7 @@ int websocket_accept(WebSocket *socket, HttpExchange *exchange, const char *prot
 
     AUTO(free) char *accept = accept_value(http_header(exchange->head, "Sec-WebSocket-Key"));
 
-    *socket = (WebSocket){.reader = exchange->reader, .send_lock = PTHREAD_MUTEX_INITIALIZER};
+    *socket = (WebSocket){.reader = exchange->reader, .exchange = exchange, .send_lock = PTHREAD_MUTEX_INITIALIZER};
     http_add_header(exchange, "Upgrade", "websocket");
     http_add_header(exchange, "Connection", "Upgrade");
     http_add_header(exchange, "Sec-WebSocket-Accept", "%s", accept);
@@ -105,7 +106,7 @@ int websocket_send(WebSocket *socket, WebSocketOpcode opcode, Bytes payload, Wai
                    : payload.size <= UINT16_MAX ? SIZE_FOLLOWS_16
                                                 : SIZE_FOLLOWS_64;
     uint8_t mask[4], start[] = {FINAL | (uint8_t)opcode, (uint8_t)((socket->is_client ? MASKED : 0) | size)};
-    AUTO_BUFFER Buffer frame = {0};
+    AUTO_BUFFER Buffer frame = {0}, record = {0};
 
     buffer_append(&frame, start, sizeof start);
     if (size == SIZE_FOLLOWS_16)
@@ -119,13 +120,18 @@ int websocket_send(WebSocket *socket, WebSocketOpcode opcode, Bytes payload, Wai
     buffer_append(&frame, payload.data, payload.size);
     if (socket->is_client)
         apply_mask(frame.data + frame.size - payload.size, payload.size, mask);
+    if (socket->exchange && socket->exchange->has_records) {
+        if (opcode == WEBSOCKET_CLOSE)
+            forward_mark(socket->exchange, NULL);
+        forward_append_record(socket->exchange, buffer_bytes(&frame), &record);
+    }
 
     LOCK(&socket->send_lock);
 
     if (socket->sent_close)
         return error_set(err, ERROR_CLOSED, "the WebSocket is closed");
 
-    int result = stream_write(socket->reader->stream, buffer_bytes(&frame), wait, err);
+    int result = stream_write(socket->reader->stream, buffer_bytes(record.size ? &record : &frame), wait, err);
 
     /* Nothing can follow half a frame. */
     socket->sent_close = opcode == WEBSOCKET_CLOSE || result < 0;
@@ -153,6 +159,7 @@ static int read_size(WebSocket *socket, uint8_t first, uint64_t *size, Wait wait
     if (http_read_raw(socket->reader, (char *)&encoded + sizeof encoded - count, count, wait, err) < 0)
         return -1;
     *size = count ? be64toh(encoded) : first;
+    socket->received += 2 + count;
     return 0;
 }
 
@@ -165,6 +172,7 @@ static int read_payload(WebSocket *socket, char *payload, size_t size, Wait wait
         return -1;
     if (!socket->is_client)
         apply_mask(payload, size, mask);
+    socket->received += (socket->is_client ? 0 : sizeof mask) + size;
     return 0;
 }
 

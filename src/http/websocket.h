@@ -18,9 +18,11 @@ typedef enum {
 
 typedef struct {
     HttpReader *reader;
+    HttpExchange *exchange; /* at the server's end */
     bool is_client;
     pthread_mutex_t send_lock; /* keeps frames whole, so it has to be held while one is written */
     bool sent_close, got_close;
+    uint64_t received; /* in bytes */
     Buffer message;
     WebSocketOpcode partial; /* the kind of a message that has come in part, or 0 */
 } WebSocket;

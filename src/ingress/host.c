@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "base/text.h"
+#include "http/forward.h"
 #include "http/url.h"
 #include "ingress/relay.h"
 
@@ -49,7 +50,7 @@ static int status_of(ErrorKind kind)
         return 403;
     if (kind == ERROR_BUSY || kind == ERROR_QUOTA)
         return 429;
-    return kind == ERROR_INVALID ? 400 : kind == ERROR_CAPACITY ? 503 : 502;
+    return kind == ERROR_INVALID ? 400 : kind == ERROR_CAPACITY || kind == ERROR_ELSEWHERE ? 503 : 502;
 }
 
 /* Whoever asks may be a stranger, and is not told why a sandbox failed or what went wrong on this machine. */
@@ -81,6 +82,9 @@ void ingress_refuse(HttpExchange *exchange, const Id *sandbox, uint16_t port, co
 
     json_append(&text, body);
     buffer_append_text(&text, "\n");
+    forward_refuse(exchange, why);
+    if (status == 503)
+        http_add_header(exchange, "Retry-After", "1");
     http_add_header(exchange, "Cache-Control", "no-store");
     http_add_header(exchange, "X-Content-Type-Options", "nosniff");
     http_respond(exchange, status, "application/json", buffer_bytes(&text), &(Error){0});

@@ -115,16 +115,33 @@ static int serve(E2bRequest *request, int port, Error *err)
     return route->handler(request, err);
 }
 
-void e2b_handle_port(Control *control, HttpExchange *exchange, const Id *sandbox, int port)
+static void add_common_headers(HttpExchange *exchange)
 {
-    E2bRequest request = {.exchange = exchange, .caller = {.control = control}, .sandbox = *sandbox};
-    Error err;
-
     http_add_header(exchange, "X-Content-Type-Options", "nosniff");
     if (http_header(exchange->head, "Origin")) {
         http_add_header(exchange, "Access-Control-Allow-Origin", "*");
         http_add_header(exchange, "Access-Control-Expose-Headers", "*");
     }
+}
+
+void e2b_fail(HttpExchange *exchange, int port, const Error *why)
+{
+    const char *target = exchange->head->target;
+    AUTO(free) char *path = text_printf("%.*s", (int)strcspn(target, "?"), target);
+    E2bRequest request = {.exchange = exchange};
+
+    add_common_headers(exchange);
+    find_route(&request, path, port, &(Error){0});
+    e2b_reply_error(&request, why);
+    strings_free(&request.parameters);
+}
+
+void e2b_handle_port(Control *control, HttpExchange *exchange, const Id *sandbox, int port)
+{
+    E2bRequest request = {.exchange = exchange, .caller = {.control = control}, .sandbox = *sandbox};
+    Error err;
+
+    add_common_headers(exchange);
     if (serve(&request, port, &err) < 0)
         e2b_reply_error(&request, &err);
     strings_free(&request.parameters);

@@ -12,3 +12,6 @@ void e2b_handle(Control *control, HttpExchange *exchange);
 bool e2b_claims_port(int port);
 /* For a request whose host name has named the sandbox and the port. */
 void e2b_handle_port(Control *control, HttpExchange *exchange, const Id *sandbox, int port);
+
+/* For an API pod. Responds with the error as the request's route would. The port is 0 unless the host name has one. */
+void e2b_fail(HttpExchange *exchange, int port, const Error *why);

@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "control/term.h"
+#include "http/forward.h"
 #include "wire/protocol.h"
 
 #define GONE "The sandbox was not found: the sandbox was killed or reached its end of life, or is paused"
@@ -27,6 +28,7 @@ static const struct {
     [ERROR_BUSY] = {429, "resource_exhausted"},
     [ERROR_CAPACITY] = {503, "unavailable"},
     [ERROR_UNAVAILABLE] = {503, "unavailable"},
+    [ERROR_ELSEWHERE] = {503, "unavailable"},
     [ERROR_TIMEOUT] = {408, "deadline_exceeded"},
     [ERROR_CLOSED] = {503, "unavailable"},
     [ERROR_PROTOCOL] = {500, "internal"},
@@ -76,7 +78,7 @@ static bool is_about_absent_sandbox(const E2bRequest *request, const Error *erro
 {
     ErrorKind kind = error->kind;
 
-    return request->route && request->route->access >= E2B_TOKEN && error->errnum == 0 &&
+    return request->caller.control && request->route && request->route->access >= E2B_TOKEN && error->errnum == 0 &&
            (kind == ERROR_NOT_FOUND || kind == ERROR_CONFLICT || kind == ERROR_CLOSED || kind == ERROR_UNAVAILABLE) &&
            sandbox_expected_state(&request->caller, request->sandbox.text) != SANDBOX_RUNNING;
 }
@@ -101,6 +103,10 @@ void e2b_reply_error(E2bRequest *request, const Error *error)
     bool is_gone = is_about_absent_sandbox(request, error);
     Error told = *error;
 
+    if (forward_will_resume(request->exchange, error))
+        return;
+    if (!is_gone)
+        forward_refuse(request->exchange, error);
     if (error->kind == ERROR_INTERNAL)
         log_error("%s %s: %s", request->exchange->head->method, request->route ? request->route->pattern : "",
                   error->message);

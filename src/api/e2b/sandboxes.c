@@ -9,6 +9,7 @@
 #include "control/idle.h"
 #include "control/ports.h"
 #include "control/term.h"
+#include "http/forward.h"
 #include "http/url.h"
 
 enum {
@@ -124,10 +125,12 @@ static json_t *identity_json(const SandboxRecord *record)
     return json;
 }
 
-static void add_access(json_t *json, const Control *control, const SandboxRecord *record)
+static void add_access(json_t *json, const E2bRequest *request, const SandboxRecord *record)
 {
+    const Control *control = request->caller.control;
+
     json_set(json, "envdAccessToken", json_text(e2b_access_token(control, &record->id).text));
-    json_set(json, "domain", json_text(control_config(control)->domain));
+    json_set(json, "domain", json_text(forward_domain(request->exchange, control_config(control)->domain)));
     if (!e2b_is_public(record))
         json_set(json, "trafficAccessToken", json_text(ports_token(control, &record->id).text));
 }
@@ -141,7 +144,7 @@ json_t *e2b_sandbox_handle(const E2bRequest *request, const char *id, Error *err
 
     json_t *json = identity_json(&record);
 
-    add_access(json, request->caller.control, &record);
+    add_access(json, request, &record);
     return json;
 }
 
@@ -221,7 +224,7 @@ int e2b_get_sandbox(E2bRequest *request, Error *err)
 
     json_t *json = listed_json(&request->caller, &record);
 
-    add_access(json, request->caller.control, &record);
+    add_access(json, request, &record);
     add_lifecycle(json, &record);
     e2b_describe_network(request->caller.control, &record, json);
     return e2b_reply(request, 200, json, err);

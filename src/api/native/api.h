@@ -7,3 +7,5 @@
 /* The context is the Control. */
 void native_handle(void *context, HttpExchange *exchange);
 void native_refuse(void *context, HttpExchange *exchange, int status, const Error *why);
+/* For an API pod. Responds with the error as the request's route would, under the id in log_context(). */
+void native_fail(HttpExchange *exchange, const Error *why);

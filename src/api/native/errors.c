@@ -1,6 +1,8 @@
+#include "api/native/api.h"
 #include "api/native/request.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "http/forward.h"
 
 /* The data plane has fewer codes; where it has no entry here, the two agree. */
 static const struct {
@@ -24,6 +26,7 @@ static const struct {
     [ERROR_BUSY] = {429, true, "rate_limited", NULL},
     [ERROR_CAPACITY] = {503, true, "capacity_unavailable", "service_unavailable"},
     [ERROR_UNAVAILABLE] = {503, true, "service_unavailable", NULL},
+    [ERROR_ELSEWHERE] = {503, true, "service_unavailable", NULL},
     [ERROR_TIMEOUT] = {408, true, "invalid_request", NULL},
     [ERROR_CLOSED] = {503, true, "service_unavailable", "stream_unavailable"},
     [ERROR_PROTOCOL] = {503, false, "service_unavailable", "upstream_error"},
@@ -89,6 +92,21 @@ void reply_error(Request *request, int status, const Error *error)
         http_add_header(exchange, "Retry-After", "1");
     if (status == 401)
         http_add_header(exchange, "WWW-Authenticate", "Bearer");
+    forward_refuse(exchange, error);
     add_wake_hint(request, &hinted);
     reply_json(request, status, error_body(request, &hinted), &unsent);
+}
+
+void native_fail(HttpExchange *exchange, const Error *why)
+{
+    const char *target = exchange->head->target;
+    AUTO(free) char *path = text_printf("%.*s", (int)strcspn(target, "?"), target);
+    Request request = {.exchange = exchange};
+
+    TEXT_COPY(request.id, log_context()->request);
+    http_add_header(exchange, "X-Request-Id", "%s", request.id);
+    http_add_header(exchange, "X-Content-Type-Options", "nosniff");
+    route_request(&request, path, &(Error){0});
+    reply_error(&request, 0, why);
+    strings_free(&request.parameters);
 }

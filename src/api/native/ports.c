@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "control/operations.h"
 #include "control/sandboxes.h"
+#include "http/forward.h"
 #include "ingress/host.h"
 #include "ingress/relay.h"
 
@@ -75,7 +76,7 @@ int tunnel_session(Request *request, Error *err)
 
 static json_t *exposure_json(const Request *request, const SandboxRecord *sandbox, const Exposure *exposure)
 {
-    const char *domain = control_config(request->caller.control)->domain;
+    const char *domain = forward_domain(request->exchange, control_config(request->caller.control)->domain);
     AUTO(free) char *host = port_host_text(&(PortHost){sandbox->id, exposure->port}, domain);
     json_t *json = json_object();
 
