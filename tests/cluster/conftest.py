@@ -1,7 +1,8 @@
 """The tests of a cluster, on real PostgreSQL, MinIO and Kubernetes. scripts/test --cluster runs them."""
 
 import contextlib
-import socket
+import functools
+import shutil
 import tempfile
 from pathlib import Path
 
@@ -10,30 +11,40 @@ import pytest
 import e2e.conftest
 from cluster.fleet import Fleet
 from cluster.kubernetes import Kubernetes
-from cluster.machines import BRIDGE, SUBNET
+from cluster.machines import SUBNET, run
+from cluster.release import REPOSITORY, TAG, Release
 from cluster.services import Minio, Postgres
+from cluster.witness import Witness
 from e2e.conftest import (  # noqa: F401
     installation,
     network,
-    new_data_dir,
     program,
+    pytest_sessionstart,
     records,
     vmm_options,
     workspace,
 )
 from support.authority import Authority
 from support.network import HOST, ip
+from support.server import copy_installation
 
 
 def pytest_addoption(parser):
     e2e.conftest.pytest_addoption(parser)
-    parser.addoption("--image", help="what scripts/build-image made; without it, the tests make one")
-    parser.addoption("--keep", help="a directory for a Kubernetes that stays up for later runs in this sealed network")
 
 
-def pytest_sessionstart(session):
-    if not (session.config.getoption("--keep") and BRIDGE in dict(socket.if_nameindex()).values()):
-        e2e.conftest.pytest_sessionstart()
+@pytest.fixture(scope="session")
+def new_data_dir(installation, workspace):
+    """With the base template alone, since every system template goes into the image and into each bucket."""
+
+    def copy():
+        data_dir = copy_installation(installation, Path(tempfile.mkdtemp(dir=workspace)) / "data")
+        for image in data_dir.glob("parts/*/image"):
+            if image.parent.name != "base":
+                shutil.rmtree(image.parent)
+        return data_dir
+
+    return copy
 
 
 @pytest.fixture(scope="session")
@@ -63,14 +74,40 @@ def hosts(network):
     return network
 
 
-@pytest.fixture(scope="session")
-def kubernetes(pytestconfig, workspace):
-    kept = pytestconfig.getoption("--keep")
-    cluster = Kubernetes.at(Path(kept).resolve() if kept else workspace / "kubernetes")
+@pytest.fixture(scope="module")
+def kubernetes(workspace):
+    cluster = Kubernetes(Path(tempfile.mkdtemp(dir=workspace)) / "kubernetes")
     try:
         yield cluster.start()
     finally:
-        cluster.save() if kept else cluster.stop()
+        cluster.stop()
+
+
+@pytest.fixture(scope="module")
+def installed(pytestconfig, kubernetes, program, new_data_dir, postgres, minio, hosts):
+    image = kubernetes.directory / "berth.tar"
+    options = [f"--program={program}", f"--installation={new_data_dir()}", f"--tag={REPOSITORY}:{TAG}"]
+    run(pytestconfig.rootpath / "scripts/build-image", *options, f"--output={image}")
+    kubernetes.load(image)
+    release = Release(kubernetes, postgres, minio, hosts)
+    try:
+        release.install()
+    finally:
+        print(release.logs())
+    return release
+
+
+@pytest.fixture
+def berth(installed):
+    """The release. Nodes that the test stopped are started again, and its sandboxes are deleted."""
+    yield installed
+    print(installed.logs())
+    installed.restore()
+
+
+@pytest.fixture
+def witness(hosts):
+    return functools.partial(Witness, hosts)
 
 
 @pytest.fixture(scope="session")

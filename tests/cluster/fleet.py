@@ -95,6 +95,9 @@ class Role:
     def stop(self):
         """SIGTERM, which it must end well on. A worker hands its sandboxes over first."""
         self.monitor.send_signal(signal.SIGTERM)
+        self.wait_for_exit()
+
+    def wait_for_exit(self):
         assert self.monitor.wait(timeout=120) == 0, self.log.read_text()[-6000:]
 
 
@@ -148,13 +151,18 @@ class Worker(Role):
         """Its machine is lost, with every VM. `start` boots it again, on the same disk."""
         self.machine.power_off()
 
-    @contextlib.contextmanager
     def partitioned(self):
-        self.machine.partition()
-        try:
-            yield
-        finally:
-            self.machine.heal()
+        return self.machine.partitioned()
+
+    def wait_until_lapsed(self):
+        sql = "SELECT id FROM workers WHERE name = :'name' AND lease_until >= now_ms()"
+        wait_until(lambda: not self.fleet.query(sql, name=self.name))
+
+    def vm_states(self):
+        return self.machine.states_of("qemu")
+
+    def gateways(self):
+        return self.machine.states_of("berth-gateway")
 
 
 class Fleet:
@@ -199,13 +207,27 @@ class Fleet:
         rows = self.query(sql, id=sandbox.id)
         return next((worker for worker in self.workers if (worker.name,) in rows), None)
 
+    def machine_of(self, sandbox):
+        return self.query("SELECT machine FROM sandboxes WHERE id = :'id'", id=sandbox.id)[0][0]
+
+    def create_on(self, worker, **fields):
+        """Later requests go through the first API pod."""
+        return Sandbox(self.api, worker.api.create(**fields).id)
+
+    def wait_for_room(self, count):
+        """Workers say how much they have a moment after it changes."""
+        wait_until(lambda: self.query("SELECT SUM(room) FROM workers WHERE lease_until >= now_ms()") == [(str(count),)])
+
     def logs(self):
         return "".join(f"--- {role.name}\n{role.log.read_text()[-6000:]}" for role in self.apis + self.workers)
 
-    def restore(self):
+    def revive(self):
         for role in [role.launch() for role in self.workers + self.apis if not role.is_running]:
             role.wait_until_ready()
         wait_until(lambda: all(is_ready(role.health) for role in self.workers + self.apis))
+
+    def restore(self):
+        self.revive()
         for sandbox_id in self.api.sandbox_ids():
             Sandbox(self.api, sandbox_id).delete()
 

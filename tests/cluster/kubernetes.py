@@ -4,12 +4,13 @@ Pods have addresses in 192.0.2.64/26 and 192.0.2.128/26, and Services in 192.0.2
 There is no cluster DNS, and nothing enforces a NetworkPolicy.
 """
 
+import contextlib
 import hashlib
 import io
 import json
 import os
-import pickle
 import shlex
+import signal
 import ssl
 import subprocess
 import tarfile
@@ -125,6 +126,10 @@ def is_true(resource, condition):
     return any(each["type"] == condition and each["status"] == "True" for each in conditions)
 
 
+def takes_pods(node):
+    return is_true(node, "Ready") and not node["spec"].get("taints")
+
+
 class Host(Machine):
     def __init__(self, name, number, directory):
         super().__init__(name, number)
@@ -133,7 +138,9 @@ class Host(Machine):
 
     def daemon(self, program, *arguments):
         with (self.directory / f"{program.name}.log").open("a") as log:
-            self.spawn([program, *arguments], stdin=subprocess.DEVNULL, stdout=log, stderr=log, env={"PATH": PATH})
+            return self.spawn(
+                [program, *arguments], stdin=subprocess.DEVNULL, stdout=log, stderr=log, env={"PATH": PATH}
+            )
 
     def file(self, name, text):
         (path := self.directory / name).parent.mkdir(exist_ok=True)
@@ -158,8 +165,12 @@ class ControlPlane(Host):
 
     def start_api(self):
         self.boot()
-        etcd, key = "http://127.0.0.1:2379", self.file("accounts.key", openssl("genrsa").decode())
+        self.file("accounts.key", openssl("genrsa").decode())
         self.daemon(BIN / "etcd", *flags(data_dir=self.directory / "etcd", unsafe_no_fsync="true"))
+        self._start_server()
+
+    def _start_server(self):
+        etcd, key = "http://127.0.0.1:2379", self.directory / "accounts.key"
         options = flags(
             advertise_address=self.address,
             allow_privileged="true",
@@ -176,7 +187,17 @@ class ControlPlane(Host):
             service_cluster_ip_range=SERVICES,
             token_auth_file=self.file("tokens", f"{self.token},admin,admin,system:masters\n"),
         )
-        self.daemon(BIN / "kube-apiserver", *options)
+        self.server = self.daemon(BIN / "kube-apiserver", *options)
+
+    @contextlib.contextmanager
+    def without_api(self):
+        self.server.kill()
+        self.server.wait()
+        try:
+            yield
+        finally:
+            self._start_server()
+            wait_until(self.is_ready)
 
     @property
     def api(self):
@@ -225,7 +246,13 @@ class Node(Host):
 
     def load(self, image):
         wait_until(lambda: os.path.exists(f"/proc/{self.pid}/root/run/containerd/containerd.sock"))
-        self.run(DEBIAN / "bin/ctr", "--namespace=k8s.io", "images", "import", image)
+        self.ctr("images", "import", image)
+
+    def ctr(self, *words):
+        return self.run(DEBIAN / "bin/ctr", "--namespace=k8s.io", *words)
+
+    def kill_container(self, container, number=signal.SIGKILL):
+        self.ctr("tasks", "kill", f"--signal={number.name}", container.removeprefix("containerd://"))
 
     def check_containment(self):
         """A kubelet changes settings, and kills what it finds in its cgroups. It must find nothing of the host's."""
@@ -254,14 +281,6 @@ class Kubernetes:
         self.nodes = [Node(index, directory) for index in (1, 2)]
         self.environment = {"PATH": PATH, "HOME": str(directory), "KUBECONFIG": str(self.control_plane.kubeconfig)}
 
-    @classmethod
-    def at(cls, directory):
-        """The one that was saved there, or else a new one."""
-        return pickle.loads((directory / "saved").read_bytes()) if directory.exists() else cls(directory)
-
-    def save(self):
-        (self.directory / "saved").write_bytes(pickle.dumps(self))
-
     def start(self):
         """Starts whichever machines are down, and waits until pods can run."""
         is_new, down = not self.control_plane.is_up, [node for node in self.nodes if not node.is_up]
@@ -276,8 +295,9 @@ class Kubernetes:
             self.control_plane.start_controllers()
         for node in down:
             node.join()
-        self.enter_through(self.nodes[0])
-        wait_until(lambda: sum(is_true(node, "Ready") for node in self.list("nodes")) == len(self.nodes))
+        if is_new:
+            self.enter_through(self.nodes[0])
+        wait_until(lambda: sum(map(takes_pods, self.list("nodes"))) == len(self.nodes))
         return self
 
     def stop(self):

@@ -80,9 +80,6 @@ class Machine:
         self.name, self.address, self.link = name, f"192.0.2.{number}", f"machine{number}"
         self.pid, self.cgroups, self.children = None, {}, []
 
-    def __getstate__(self):
-        return vars(self) | {"children": []}
-
     def boot(self, script=":"):
         """The script arranges the machine's mounts."""
         make_bridge()
@@ -161,12 +158,19 @@ class Machine:
     def is_up(self):
         return self.pid is not None
 
-    def partition(self):
+    def states_of(self, name):
+        """The state of each live process whose name starts so, as a letter: T is stopped."""
+        processes = [line.split(None, 1) for line in self.run("ps", "-eo", "state=,comm=").splitlines()]
+        return [state for state, command in processes if command.startswith(name) and state != "Z"]
+
+    @contextlib.contextmanager
+    def partitioned(self):
         """Packets vanish, both ways, between it and the rest of the cluster."""
         self.run("nft", "-f", "-", input=PARTITION)
-
-    def heal(self):
-        self.run("nft", "add table ip partition; delete table ip partition")
+        try:
+            yield
+        finally:
+            self.run("nft", "delete table ip partition")
 
     def power_off(self):
         """Every process dies at once, and no peer is told."""
