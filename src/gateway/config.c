@@ -48,18 +48,28 @@ static void add_spellings(void *context, const Injection *injection)
     secret_spell(text_after(header, "Basic "), &config->spellings);
 }
 
+static int read_ranges(const json_t *texts, Range ranges[PERIMETER_RANGES_MAX], size_t *count, Error *err)
+{
+    if (json_array_size(texts) > PERIMETER_RANGES_MAX)
+        return error_set(err, ERROR_TOO_LARGE, "too many ranges");
+    for (*count = 0; *count < json_array_size(texts); ++*count) {
+        const char *text = json_string_value(json_array_get(texts, *count));
+
+        if (range_parse(text ? text : "", &ranges[*count], err) < 0)
+            return -1;
+    }
+    return 0;
+}
+
 static int read_network(Config *config, const json_t *json, Error *err)
 {
-    const json_t *dns = json_object_get(json, "dns"), *opened = json_object_get(json, "opened_ranges");
-    const json_t *ports = json_object_get(json, "own_ports");
+    const json_t *dns = json_object_get(json, "dns"), *ports = json_object_get(json, "own_ports");
     Perimeter *perimeter = &config->perimeter;
 
     config->dns_count = json_array_size(dns);
-    perimeter->opened_count = json_array_size(opened);
     perimeter->own_port_count = json_array_size(ports);
-    if (config->dns_count > ARRAY_LEN(config->dns) || perimeter->opened_count > ARRAY_LEN(perimeter->opened) ||
-        perimeter->own_port_count > ARRAY_LEN(perimeter->own_ports))
-        return error_set(err, ERROR_TOO_LARGE, "too many DNS servers, ranges or ports");
+    if (config->dns_count > ARRAY_LEN(config->dns) || perimeter->own_port_count > ARRAY_LEN(perimeter->own_ports))
+        return error_set(err, ERROR_TOO_LARGE, "too many DNS servers or ports");
     for (size_t i = 0; i < config->dns_count; i++) {
         const char *address = json_get_text(json_array_get(dns, i), "address");
 
@@ -67,12 +77,9 @@ static int read_network(Config *config, const json_t *json, Error *err)
         if (!address || !address_parse(address, &config->dns[i].address))
             return error_set(err, ERROR_INVALID, "a DNS server has no address");
     }
-    for (size_t i = 0; i < perimeter->opened_count; i++) {
-        const char *range = json_string_value(json_array_get(opened, i));
-
-        if (range_parse(range ? range : "", &perimeter->opened[i], err) < 0)
-            return -1;
-    }
+    if (read_ranges(json_object_get(json, "opened_ranges"), perimeter->opened, &perimeter->opened_count, err) < 0 ||
+        read_ranges(json_object_get(json, "closed_ranges"), perimeter->closed, &perimeter->closed_count, err) < 0)
+        return -1;
     for (size_t i = 0; i < perimeter->own_port_count; i++)
         perimeter->own_ports[i] = (uint16_t)json_integer_value(json_array_get(ports, i));
     config->connections_max = (size_t)json_get_number(json, "connections_max");

@@ -8,9 +8,11 @@ import threading
 
 import pytest
 
+from support import policies
 from support.api import Sandbox
 from support.cli import client_of
-from support.egress import DENY_ALL, SECRETS, allowing, reachable, status_of, store_secret, unique
+from support.egress import DENY_ALL, SECRETS, allowing, egress_log, reachable, status_of, store_secret, unique
+from support.network import OTHER
 from support.policies import set_policy
 from support.server import wait_until
 from support.web import Reply
@@ -238,3 +240,12 @@ def test_the_command_line_makes_shows_and_changes_policies(online, online_api, t
     ]:
         assert saying in berth.fails("policy", "set", sandbox, *words)
     assert egress() == {"default_action": "deny"}
+
+
+def test_a_range_that_the_operator_denies_is_closed_to_every_policy(start_server, network, records):
+    network.serve("denied.policy.test", lambda _: Reply(b"hello"), address=OTHER)
+    server = start_server("--egress-deny-range", OTHER, variables=network.settings)
+    sandbox = server.api.create(network_policy=policies.policy(OTHER, default="allow"))
+    assert reachable(sandbox, ONE, OTHER, "denied.policy.test") == [ONE]
+    assert OTHER not in {packet.destination for packet in network.settle().packets}
+    wait_until(lambda: "platform.denied_range" in {entry.get("rule") for entry in egress_log(sandbox)})
