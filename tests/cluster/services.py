@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import uuid
+from collections import Counter
 from pathlib import Path
 
 from cluster.machines import HUB, free_port, make_bridge, run
@@ -84,6 +85,7 @@ class Postgres(Service):
 
     def command(self):
         settings = [f"--listen_addresses={HUB}", "--unix_socket_directories=", "--fsync=off", "--max_connections=300"]
+        settings += ["--shared_preload_libraries=pg_stat_statements"]
         return [*self.AS_USER, BIN / "postgres", "-D", self.data, f"--port={self.port}", *settings]
 
     def answers(self):
@@ -91,6 +93,14 @@ class Postgres(Service):
 
     def url(self, database):
         return f"postgresql://berth:{self.password}@{HUB}:{self.port}/{database}"
+
+    def statements(self, url):
+        """How often each has run on that database."""
+        sql = """CREATE EXTENSION IF NOT EXISTS pg_stat_statements;
+            SELECT query, SUM(calls) FROM pg_stat_statements JOIN pg_database ON oid = dbid
+            WHERE datname = :'name' GROUP BY query"""
+        rows = query(self.url("postgres"), sql, name=url.rpartition("/")[2])
+        return Counter({text: int(calls) for text, calls in rows})
 
     def new_database(self):
         """Gives its URL."""
@@ -117,6 +127,7 @@ class Minio(Service):
         shutil.copy(authority.leaf_key, directory / "private.key")
         self.environment |= {"MINIO_ROOT_USER": self.access_key, "MINIO_ROOT_PASSWORD": self.secret_key}
         self.environment |= {"MINIO_UPDATE": "off", "MINIO_CALLHOME_ENABLE": "off", "MINIO_BROWSER": "off"}
+        self.environment |= {"MINIO_PROMETHEUS_AUTH_TYPE": "public"}
         self.environment |= {"MINIO_CI_CD": "on"}  # or it refuses a directory on the root file system
 
     def command(self):
@@ -152,6 +163,15 @@ class Minio(Service):
         url = f"{self.url}/berth-{uuid.uuid4().hex[:8]}"
         run(*self._curl(url, "--request", "PUT"))
         return url
+
+    def traffic(self):
+        """Requests so far by their kind, as "PutObject", and the bytes "received" and "sent"."""
+        metrics = run(
+            "curl", "-sSf", "--noproxy", "*", "--cacert", self.ca, f"{self.url}/minio/metrics/v3/api/requests"
+        )
+        found = re.findall(r'^minio_api_requests_total{name="(\w+)".* (\S+)$', metrics, re.M)
+        found += re.findall(r"^minio_api_requests_traffic_(\w+)_bytes{.* (\S+)$", metrics, re.M)
+        return Counter({name: int(float(value)) for name, value in found})
 
     def keys(self, bucket):
         found = []
