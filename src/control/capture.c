@@ -107,6 +107,8 @@ int job_checkpoint(Job *job, Error *err)
         json_decref(job->snapshot.config);
         job->snapshot.config = config_to_hand_on(job);
     }
+    job->snapshot.origin = job->next.origin;
+    job->next.origin = id;
     job->snapshot.is_for_boot = json_is_true(json_object_get(arguments, "for_boot"));
     json_set(job->result, "snapshot_id", json_text(id.text));
     return 0;
@@ -141,6 +143,7 @@ static int submit_child(Job *job, int index, const Id *capture_id, OperationReco
         .metadata = json_deep_copy(metadata ? metadata : parent->metadata),
         .ingress = json_deep_copy(parent->ingress),
         .parent = parent->id,
+        .origin = parent->origin,
         .term = term_for_fork(job),
         .lifecycle = json_deep_copy(parent->lifecycle),
         .network_policy = policy ? json_deep_copy(policy) : sandbox_policy(job->sandbox),

@@ -106,6 +106,7 @@ static int create(Job *job, Error *err)
     if (snapshot_id && snapshot_get(&(Caller){.control = job->control, .tenant = job->next.tenant}, snapshot_id,
                                     &source.snapshot, err) < 0)
         return -1;
+    job->next.origin = source.snapshot.id;
     return start_from(job, &source, err);
 }
 
@@ -206,6 +207,7 @@ static int roll_back(Job *job, Error *err)
     take_shape(&job->next, &source.shape);
     free(job->next.template);
     job->next.template = text_duplicate(source.snapshot.template);
+    job->next.origin = source.snapshot.id;
     job->next.epoch++;
     return start_from(job, &source, err);
 }

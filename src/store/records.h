@@ -122,6 +122,7 @@ typedef struct {
     json_t *metadata;
     json_t *ingress; /* who may reach its ports (control/ports.h), or null */
     Id parent;       /* that it was forked from */
+    Id origin;       /* the snapshot that it last started from, went back to or took */
     Id machine;      /* of a stopped or failed one, only the disk is left */
     Id rest;         /* the snapshot of its last suspend, which is kept so that the next stores only what changed */
     int64_t epoch;   /* counts the times that its processes were replaced, by a rollback or a start */
@@ -147,6 +148,7 @@ int store_delete_sandbox(Database *store, const char *id, Error *err);
 typedef struct {
     Id id, tenant, sandbox;
     char *name;
+    Id origin;       /* its sandbox's, until it was taken */
     int64_t is_rest; /* a suspended sandbox's own, which users do not see */
     Id manifest;
     int64_t size;

@@ -161,6 +161,9 @@ static const char *const MIGRATIONS[] = {
     "CREATE INDEX sandboxes_by_worker ON sandboxes (worker);"
     "ALTER TABLE builds ADD COLUMN worker TEXT NOT NULL DEFAULT '';"
     "ALTER TABLE pools ADD COLUMN team TEXT;",
+
+    "ALTER TABLE sandboxes ADD COLUMN origin TEXT NOT NULL DEFAULT '';"
+    "ALTER TABLE snapshots ADD COLUMN origin TEXT NOT NULL DEFAULT '';",
 };
 
 static bool read_version(void *version, const SqlValue *row)

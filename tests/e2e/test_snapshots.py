@@ -100,6 +100,7 @@ def test_a_snapshot_outlives_its_sandbox_and_serves_as_a_template(api):
     assert (listed["id"], listed["label"]) == (snapshot, "ready") and listed["size_bytes"] > 0
 
     copy = api.create(template=snapshot)
+    assert listed["origin_snapshot_id"] is None and copy.get()["origin_snapshot_id"] == snapshot
     api.call("DELETE", f"/v1/snapshots/{snapshot}")
     assert ask_counter(copy).secret == secret and copy.sh("echo $FROM") == "the first"
     api.request("POST", "/v1/sandboxes", {"template": snapshot}).refusal(400, "not found")

@@ -72,6 +72,7 @@ static json_t *sandbox_json(const Request *request, const SandboxRecord *record)
     json_set(json, "conditions", conditions_json(request, record));
     json_set(json, "network_policy", json_pack("O?", record->network_policy));
     json_set(json, "parent_id", json_text_or_null(record->parent.text));
+    json_set(json, "origin_snapshot_id", json_text_or_null(record->origin.text));
     json_set(json, "auto_lifecycle", json_incref(record->lifecycle));
     describe_timers(json, &request->caller, record);
     json_set(json, "created_at", json_time(record->created_at));

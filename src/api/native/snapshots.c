@@ -14,6 +14,7 @@ static json_t *snapshot_json(const SnapshotRecord *record)
 
     json_set(json, "id", json_text(record->id.text));
     json_set(json, "sandbox_id", json_text(record->sandbox.text));
+    json_set(json, "origin_snapshot_id", json_text_or_null(record->origin.text));
     json_set(json, "snapshot_type", json_text("full"));
     json_set(json, "state", json_text("ready"));
     json_set(json, "label", json_text(record->name));
