@@ -147,6 +147,7 @@ host_sources = files(
   'dockerfile/paths.c',
   'dockerfile/recipe.c',
   'dockerfile/scope.c',
+  'front/conversation.c',
   'front/front.c',
   'front/links.c',
   'front/locate.c',

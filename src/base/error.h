@@ -81,3 +81,10 @@ static inline int error_as(Error *err, ErrorKind kind)
     err->kind = kind;
     return -1;
 }
+
+/* For a request that has had some effect. ERROR_ELSEWHERE would have it run again from its start. */
+static inline int error_after_effect(Error *err)
+{
+    err->kind = err->kind == ERROR_ELSEWHERE ? ERROR_UNAVAILABLE : err->kind;
+    return -1;
+}

@@ -196,10 +196,59 @@ void attachment_detach(Attachment *attachment, uint64_t cursor)
         agent_ask(visit.machine, &frame, FRAME_TIMEOUT, &ignored);
 }
 
+/* Takes the sandbox. It is not connected yet. */
+static Attachment *attachment_new(Sandbox *sandbox, const SessionRecord *session, const AttachOptions *options,
+                                  Error *err)
+{
+    AUTO(attachment_close) Attachment *attachment = allocate(sizeof *attachment);
+    uint64_t cursor = options->mark ? (uint64_t)json_get_number(options->mark, "cursor") : options->cursor;
+
+    *attachment = (Attachment){.sandbox = sandbox,
+                               .is_direct = options->is_direct,
+                               .output = CALL_NONE,
+                               .input = CALL_NONE,
+                               .epoch = cursor >> OFFSET_BITS,
+                               .offset = cursor & OFFSET_MAX};
+    record_copy(&SESSIONS, session, &attachment->session);
+    if (listener_open(&attachment->listener, &sandbox->changed, err) < 0 ||
+        take_place(attachment, options->writes && !is_watch(attachment), err) < 0)
+        return NULL;
+    return TAKE(attachment);
+}
+
+json_t *attachment_mark(const Attachment *attachment)
+{
+    if (attachment->owes_start || attachment->owes_rewind || attachment->process.ending != ENDING_NONE)
+        return NULL;
+    return json_pack("{ss ss sI sI sI sb}", "session", attachment->session.id.text, "process",
+                     attachment->session.process.text, "cursor",
+                     (json_int_t)attachment_cursor((int64_t)attachment->epoch, attachment->offset), "input",
+                     (json_int_t)attachment->input_offset, "sequence", (json_int_t)attachment->sequence, "truncated",
+                     attachment->was_truncated);
+}
+
+/* It is then like one that has lost its connection to the agent. */
+static Attachment *resume(const Caller *caller, const SessionRecord *session, const AttachOptions *options, Error *err)
+{
+    Sandbox *sandbox = registry_find(caller, session->sandbox.text, err);
+    Attachment *attachment = sandbox ? attachment_new(sandbox, session, options, err) : NULL;
+
+    if (!attachment)
+        return NULL;
+    attachment->session.state = SESSION_OPEN;
+    attachment->input_offset = (uint64_t)json_get_number(options->mark, "input");
+    attachment->sequence = json_get_number(options->mark, "sequence");
+    attachment->was_truncated = json_is_true(json_object_get(options->mark, "truncated"));
+    return attachment;
+}
+
 Attachment *attachment_open(Control *control, const SessionRecord *session, const AttachOptions *options, Error *err)
 {
+    Caller caller = {.control = control, .tenant = session->tenant};
     AUTO_VISIT Visit visit = {0};
 
+    if (options->mark)
+        return resume(&caller, session, options, err);
     if (session->kind == SESSION_PORT) {
         error_set(err, ERROR_INVALID, "a port session has no events: use its attach.url");
         return NULL;
@@ -209,22 +258,14 @@ Attachment *attachment_open(Control *control, const SessionRecord *session, cons
         error_field(err, ERROR_INVALID, "pty", "only a WebSocket can start a command on a terminal");
         return NULL;
     }
-    if (visit_open(&(Caller){.control = control, .tenant = session->tenant}, session->sandbox.text,
-                   session->kind == SESSION_FILE_WATCH ? FOR_ACCESS : FOR_COMMAND, &visit, err) < 0)
+    if (visit_open(&caller, session->sandbox.text, session->kind == SESSION_FILE_WATCH ? FOR_ACCESS : FOR_COMMAND,
+                   &visit, err) < 0)
         return NULL;
 
-    AUTO(attachment_close) Attachment *attachment = allocate(sizeof *attachment);
+    AUTO(attachment_close) Attachment *attachment = attachment_new(sandbox_ref(visit.sandbox), session, options, err);
 
-    *attachment = (Attachment){.sandbox = sandbox_ref(visit.sandbox),
-                               .is_direct = options->is_direct,
-                               .output = CALL_NONE,
-                               .input = CALL_NONE,
-                               .epoch = options->cursor >> OFFSET_BITS,
-                               .offset = options->cursor & OFFSET_MAX};
-    record_copy(&SESSIONS, session, &attachment->session);
-    if (listener_open(&attachment->listener, &visit.sandbox->changed, err) < 0 ||
-        take_place(attachment, options->writes && !is_watch(attachment), err) < 0 ||
-        connect_output(attachment, &visit, err) < 0 || advance_session(attachment, SESSION_OPEN, err) < 0)
+    if (!attachment || connect_output(attachment, &visit, err) < 0 ||
+        advance_session(attachment, SESSION_OPEN, err) < 0)
         return NULL;
     attachment->session.state = SESSION_OPEN;
     attachment->process = (ProcessInfo){.id = session->process, .pid = agent_number(&attachment->frame, FIELD_PID)};

@@ -39,9 +39,10 @@ typedef struct {
 } Event;
 
 typedef struct {
-    uint64_t cursor; /* 0 is the start */
-    bool writes;     /* may send input; a process has one such attachment at a time */
-    bool is_direct;  /* the session is not in the records, and input comes by itself (commands.h) */
+    uint64_t cursor;    /* 0 is the start */
+    bool writes;        /* may send input; a process has one such attachment at a time */
+    bool is_direct;     /* the session is not in the records, and input comes by itself (commands.h) */
+    const json_t *mark; /* if not null, it goes on from there in silence, and wakes nothing */
 } AttachOptions;
 
 uint64_t attachment_cursor(int64_t epoch, uint64_t offset);
@@ -50,6 +51,12 @@ uint64_t attachment_cursor(int64_t epoch, uint64_t offset);
 Attachment *attachment_open(Control *control, const SessionRecord *session, const AttachOptions *options, Error *err);
 void attachment_close(Attachment *attachment);
 DEFINE_AUTO(Attachment, attachment_close)
+
+/*
+ * All that another worker needs to go on after the last event, with the ids of the "session" and the "process". Null
+ * while the stream starts and once it has ended. Input that was not answered yet must then be queued again.
+ */
+json_t *attachment_mark(const Attachment *attachment);
 
 /* Returns with an event, when the wait is over, or when the client's descriptor is ready, which can come with an event.
  */

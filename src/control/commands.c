@@ -75,6 +75,22 @@ Attachment *command_rejoin(const Caller *caller, const char *sandbox, const Comm
     return attachment_open(caller->control, &session, &options, err);
 }
 
+Attachment *command_resume(const Caller *caller, const char *sandbox, const json_t *mark, Error *err)
+{
+    const char *reader = json_get_text(mark, "session"), *process = json_get_text(mark, "process");
+
+    if (!reader || !process) {
+        error_set(err, ERROR_PROTOCOL, "the stream's mark names no process");
+        return NULL;
+    }
+
+    Id id = id_of(process);
+    SessionRecord session = unrecorded_session(caller, sandbox, &id);
+
+    session.id = id_of(reader);
+    return attachment_open(caller->control, &session, &(AttachOptions){.is_direct = true, .mark = mark}, err);
+}
+
 /* A stream that holds the input counts its bytes, and would take ours for a repetition of its own. */
 static int check_input_is_free(Sandbox *sandbox, const Id *process, Error *err)
 {
@@ -104,7 +120,7 @@ int command_write(const Caller *caller, const char *sandbox, const Id *process, 
         if (visit_open(caller, sandbox, FOR_COMMAND, &visit, err) < 0 ||
             check_input_is_free(visit.sandbox, process, err) < 0 ||
             agent_ask(visit.machine, &frame, WRITE_TIMEOUT, err) < 0)
-            return -1;
+            return done > size ? error_after_effect(err) : -1;
     } while (done < data.size);
     return 0;
 }

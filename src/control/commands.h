@@ -27,6 +27,9 @@ int command_find(const Caller *caller, const char *sandbox, const CommandSelecto
 Attachment *command_rejoin(const Caller *caller, const char *sandbox, const CommandSelector *selector,
                            bool *has_terminal, Error *err);
 
+/* From an attachment_mark. */
+Attachment *command_resume(const Caller *caller, const char *sandbox, const json_t *mark, Error *err);
+
 /* Returns when the command's input has taken the data. */
 int command_write(const Caller *caller, const char *sandbox, const Id *process, Bytes data, bool then_close,
                   Error *err);

@@ -206,7 +206,11 @@ int session_authenticate(Control *control, const char *id, const char *token, Se
         return error_set(err, ERROR_UNAUTHORIZED, "the token has expired: fetch the session for a new one");
     if (!text_equal(named, id))
         return error_set(err, ERROR_FORBIDDEN, "the token is for another session");
+    return session_reopen(control, id, session, err);
+}
 
+int session_reopen(Control *control, const char *id, SessionRecord *session, Error *err)
+{
     int found = store_find_session(control->store, id, session, err);
 
     if (found <= 0)

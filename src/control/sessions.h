@@ -51,3 +51,5 @@ typedef struct {
 Token session_token(const Control *control, const SessionRecord *session);
 /* A token that is good, but for another session, is ERROR_FORBIDDEN. */
 int session_authenticate(Control *control, const char *id, const char *token, SessionRecord *session, Error *err);
+/* For a stream that goes on from another worker, which has seen its token. That may have expired since. */
+int session_reopen(Control *control, const char *id, SessionRecord *session, Error *err);

@@ -92,6 +92,15 @@ int watch_poll(const Caller *caller, const char *sandbox, const char *id, EachCh
     return receive_changes(&call, &(Position){0}, each, context, err);
 }
 
+/* Takes the sandbox. */
+static WatchStream *stream_new(Sandbox *sandbox, Id id, Position position, Error *err)
+{
+    AUTO(watch_stream_close) WatchStream *stream = allocate(sizeof *stream);
+
+    *stream = (WatchStream){.sandbox = sandbox, .id = id, .call = CALL_NONE, .position = position};
+    return listener_open(&stream->listener, &sandbox->changed, err) < 0 ? NULL : TAKE(stream);
+}
+
 WatchStream *watch_stream_open(const FileTarget *directory, const WatchChoices *choices, Error *err)
 {
     AUTO(sandbox_unref) Sandbox *sandbox = registry_find(directory->caller, directory->sandbox, err);
@@ -99,11 +108,22 @@ WatchStream *watch_stream_open(const FileTarget *directory, const WatchChoices *
 
     if (!sandbox || watch_open(directory, choices, &id, err) < 0)
         return NULL;
+    return stream_new(TAKE(sandbox), id, (Position){0}, err);
+}
 
-    AUTO(watch_stream_close) WatchStream *stream = allocate(sizeof *stream);
+json_t *watch_stream_mark(const WatchStream *stream)
+{
+    return json_pack("{ss sI sI}", "watch", stream->id.text, "offset", (json_int_t)stream->position.offset, "sequence",
+                     (json_int_t)stream->position.sequence);
+}
 
-    *stream = (WatchStream){.sandbox = TAKE(sandbox), .id = id, .call = CALL_NONE};
-    return listener_open(&stream->listener, &stream->sandbox->changed, err) < 0 ? NULL : TAKE(stream);
+WatchStream *watch_stream_resume(const Caller *caller, const char *sandbox_id, const json_t *mark, Error *err)
+{
+    Sandbox *sandbox = registry_find(caller, sandbox_id, err);
+    Position position = {(uint64_t)json_get_number(mark, "offset"), (uint64_t)json_get_number(mark, "sequence")};
+    const char *id = json_get_text(mark, "watch");
+
+    return sandbox ? stream_new(sandbox, id_of(id ? id : ""), position, err) : NULL;
 }
 
 /* A sandbox that sleeps is not woken for this. */

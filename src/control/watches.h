@@ -29,6 +29,9 @@ int watch_poll(const Caller *caller, const char *sandbox, const char *id, EachCh
 typedef struct WatchStream WatchStream;
 
 WatchStream *watch_stream_open(const FileTarget *directory, const WatchChoices *choices, Error *err);
+/* All that another worker needs to go on after the changes so far. */
+json_t *watch_stream_mark(const WatchStream *stream);
+WatchStream *watch_stream_resume(const Caller *caller, const char *sandbox_id, const json_t *mark, Error *err);
 void watch_stream_close(WatchStream *stream);
 DEFINE_AUTO(WatchStream, watch_stream_close)
 

@@ -75,7 +75,8 @@ static PassageResult visit(Journey *journey, const WorkerRecord *worker, Error *
         journey->patience = wait_for(PATIENCE);
         journey->pause = 0;
     }
-    if (journey->pause == 0)
+    /* A stream also breaks off whenever its sandbox moves, which is no cause for alarm. */
+    if (journey->pause == 0 && (!link.client || passage->exchange->state == RESPONSE_NONE))
         log_warning("worker %s at %s: %s", worker->id.text, worker->address, err->message);
     error_set(err, ERROR_UNAVAILABLE, "the worker for this request cannot be reached: try again");
     return result;

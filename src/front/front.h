@@ -4,7 +4,9 @@
  *
  *   route.c    what a request is about        locate.c   which workers that leads to
  *   links.c    connections and leases         passage.c  one try at one worker
- *   front.c    when to try again, and where   http/forward.h  what the two sides tell each other
+ *   front.c    when to try again, and where   conversation.c  a WebSocket that outlasts its worker
+ *
+ * http/forward.h has what an API pod and a worker tell each other.
  */
 #pragma once
 

@@ -3,6 +3,7 @@
 #include <strings.h>
 
 #include "base/text.h"
+#include "front/conversation.h"
 #include "http/duplex.h"
 #include "http/tunnel.h"
 
@@ -24,6 +25,7 @@ void passage_free(Passage *passage)
 {
     buffer_free(&passage->body);
     buffer_free(&passage->records.input);
+    buffer_free(&passage->untaken);
 }
 
 int passage_read_ahead(Passage *passage, bool even_if_large, Error *err)
@@ -203,16 +205,24 @@ static PassageResult broken(Attempt *attempt, bool may_have_acted, Error *err)
 
 static PassageResult upgrade(Attempt *attempt, Error *err)
 {
-    HttpExchange *exchange = attempt->passage->exchange;
+    Passage *passage = attempt->passage;
+    HttpExchange *exchange = passage->exchange;
     Link *link = attempt->link;
+    HttpReader *reader = &link->client->reader;
 
     /* From here on a client's half-close is something to pass on. */
     duplex_close(&attempt->duplex);
-    copy_headers(&link->client->reader.head, &exchange->headers);
-    http_add_header(exchange, "Connection", "Upgrade");
-    http_add_header(exchange, "Upgrade", "websocket");
-    if (http_switch_protocols(exchange, err) == 0)
-        tunnel_run((TunnelEnd){exchange->reader, NULL}, (TunnelEnd){&link->client->reader, NULL}, link->lifeline, err);
+    if (exchange->state == RESPONSE_NONE) {
+        copy_headers(&reader->head, &exchange->headers);
+        http_add_header(exchange, "Connection", "Upgrade");
+        http_add_header(exchange, "Upgrade", "websocket");
+        if (http_switch_protocols(exchange, err) < 0)
+            return PASSAGE_OVER;
+    }
+    if (!http_header(&reader->head, FORWARD_RECORDS))
+        tunnel_run((TunnelEnd){exchange->reader, NULL}, (TunnelEnd){reader, NULL}, link->lifeline, err);
+    else if (conversation_carry(exchange, link, &passage->records, &passage->untaken, err))
+        return broken(attempt, true, err);
     return PASSAGE_OVER;
 }
 
@@ -242,7 +252,7 @@ static PassageResult download(Attempt *attempt, Error *err)
     } else if (!has_records) {
         return PASSAGE_OVER;
     }
-    passage->records.input.size = 0;
+    forward_restart_records(&passage->records);
     while (exchange->framing != FRAMING_NO_BODY &&
            (more = http_read_body(reader, &piece, attempt->duplex.wait, err)) > 0) {
         out.size = 0;

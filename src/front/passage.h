@@ -1,7 +1,7 @@
 /*
  * One client's request on its way to a worker, and the response on its way back. It can be sent to one worker after
  * another, for as long as all that has been read of its body is still at hand. Both messages are written afresh from
- * their parsed fields, bodies stream both ways at once, and a WebSocket becomes a tunnel.
+ * their parsed fields, bodies stream both ways at once, and a WebSocket becomes a tunnel or a conversation.
  */
 #pragma once
 
@@ -20,6 +20,7 @@ typedef struct {
     Buffer body; /* what has been read of it, unless it has spilled */
     bool has_spilled;
     RecordReader records;
+    Buffer untaken; /* of a WebSocket */
 
     bool passes_full;    /* a worker's lack of room is a response like any other */
     int withheld_status; /* a response with this status is a refusal */

@@ -39,7 +39,7 @@ typedef struct {
     atomic_bool *is_expendable;
 
     /* See forward.h. */
-    bool is_forwarded, has_records;
+    bool is_forwarded, has_records, is_handed_over;
     uint64_t taken;
     char mark[HTTP_MARK_MAX];
 } HttpExchange;

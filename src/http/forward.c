@@ -30,16 +30,16 @@ static ssize_t read_record(RecordReader *reader, Bytes bytes, Buffer *out, Error
 {
     const char *start = bytes.data, *end = memchr(start, '\n', MIN(bytes.size, RECORD_LINE_MAX));
     char line[RECORD_LINE_MAX], *mark = line;
-    uint64_t size, taken;
+    uint64_t size, taken, is_last;
 
     if (!end)
         return bytes.size < RECORD_LINE_MAX ? 0 : error_set(err, ERROR_PROTOCOL, "a record has no end to its mark");
     TEXT_FORMAT(line, "%.*s", (int)(end - start), start);
 
-    const char *size_text = strsep(&mark, " "), *taken_text = strsep(&mark, " ");
+    const char *size_text = strsep(&mark, " "), *taken_text = strsep(&mark, " "), *last_text = strsep(&mark, " ");
 
     if (!mark || strlen(mark) >= HTTP_MARK_MAX || !text_to_number(size_text, FORWARD_RECORD_MAX, &size) ||
-        !text_to_number(taken_text, UINT64_MAX, &taken))
+        !text_to_number(taken_text, UINT64_MAX, &taken) || !text_to_number(last_text, 1, &is_last))
         return error_set(err, ERROR_PROTOCOL, "a record is malformed");
 
     size_t total = (size_t)(end + 1 - start) + size;
@@ -47,10 +47,18 @@ static ssize_t read_record(RecordReader *reader, Bytes bytes, Buffer *out, Error
     if (bytes.size < total)
         return 0;
     reader->taken = taken;
+    reader->was_last = is_last;
     text_flatten(mark);
     TEXT_COPY(reader->mark, mark);
     buffer_append(out, end + 1, size);
     return (ssize_t)total;
+}
+
+void forward_restart_records(RecordReader *reader)
+{
+    reader->input.size = 0;
+    reader->taken = 0;
+    reader->was_last = false;
 }
 
 int forward_read_records(RecordReader *reader, Bytes piece, Buffer *out, Error *err)
@@ -87,7 +95,8 @@ void forward_receive(HttpExchange *exchange)
 
 void forward_append_record(const HttpExchange *exchange, Bytes piece, Buffer *out)
 {
-    buffer_printf(out, "%zu %ju %s\n", piece.size, (uintmax_t)exchange->taken, exchange->mark);
+    buffer_printf(out, "%zu %ju %d %s\n", piece.size, (uintmax_t)exchange->taken, exchange->is_handed_over,
+                  exchange->mark);
     buffer_append(out, piece.data, piece.size);
 }
 
@@ -99,8 +108,10 @@ const char *forward_domain(const HttpExchange *exchange, const char *own)
 }
 
 /* The client of a stream that is under way cannot be told to come back later, so it is the API pod that does. */
-static bool is_for_another(const HttpExchange *exchange, const Error *why)
+bool forward_is_for_another(const HttpExchange *exchange, const Error *why)
 {
+    if (!exchange->is_forwarded)
+        return false;
     return why->kind == ERROR_ELSEWHERE || (exchange->state == RESPONSE_NONE && resumed_text(exchange) &&
                                             (why->kind == ERROR_UNAVAILABLE || why->kind == ERROR_CAPACITY));
 }
@@ -110,7 +121,7 @@ void forward_refuse(HttpExchange *exchange, const Error *why)
     /* An error that names an operation came after the request had been accepted. */
     if (!exchange->is_forwarded || exchange->state != RESPONSE_NONE || error_detail(why, "operation"))
         return;
-    if (is_for_another(exchange, why))
+    if (forward_is_for_another(exchange, why))
         http_add_header(exchange, FORWARD_REFUSAL, REFUSAL_ELSEWHERE);
     else if (why->kind == ERROR_CAPACITY)
         http_add_header(exchange, FORWARD_REFUSAL, REFUSAL_FULL);
@@ -142,6 +153,12 @@ int forward_flush(HttpExchange *exchange, Error *err)
         return 0;
     forward_append_record(exchange, (Bytes){0}, &record);
     return stream_write(exchange->reader->stream, buffer_bytes(&record), wait_for(HTTP_WRITE_TIMEOUT), err);
+}
+
+void forward_hand_over(HttpExchange *exchange)
+{
+    exchange->is_handed_over = true;
+    forward_flush(exchange, &(Error){0});
 }
 
 json_t *forward_resumed(const HttpExchange *exchange)

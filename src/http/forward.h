@@ -7,11 +7,12 @@
  * trusted when the worker's is. On a WebSocket that is open already, it says so by taking bytes.
  *
  * A stream that another worker could carry on, be it a body or a WebSocket, is sent as records: a line of
- * "<size> <taken> <mark>", and then that many bytes for the client. A mark is a JSON object in which the handler says
- * where the stream stands after those bytes, or is empty if it cannot go on from there. `taken` counts the bytes from
- * the client, on this connection's WebSocket, that the handler is done with. If the stream breaks off, the API pod
- * sends the same request again with the mark of the last whole record, and then the bytes that were not taken. So it
- * needs to know nothing of what the stream carries.
+ * "<size> <taken> <last> <mark>", and then that many bytes for the client. A mark is a JSON object in which the handler
+ * says where the stream stands after those bytes, or is empty if it cannot go on from there. `taken` counts the bytes
+ * from the client, on this connection's WebSocket, that the handler is done with. `last` is 1 if the handler will touch
+ * none of the others, and else 0. If the stream breaks off, the API pod sends the same request again with the mark of
+ * the last whole record, and then the bytes that were not taken. So it needs to know nothing of what the stream
+ * carries.
  */
 #pragma once
 
@@ -39,10 +40,13 @@ void forward_describe(const HttpExchange *exchange, const char *domain, Buffer *
 /* Starts zeroed. */
 typedef struct {
     Buffer input;
-    uint64_t taken; /* these two are of the last whole record */
+    uint64_t taken; /* these three are of the last whole record */
+    bool was_last;
     char mark[HTTP_MARK_MAX];
 } RecordReader;
 
+/* For the next connection. The mark stays. */
+void forward_restart_records(RecordReader *reader);
 /* Appends what the records that this piece completes have for the client. */
 int forward_read_records(RecordReader *reader, Bytes piece, Buffer *out, Error *err);
 
@@ -55,6 +59,8 @@ void forward_append_record(const HttpExchange *exchange, Bytes piece, Buffer *ou
 
 /* The domain of ports as the client knows it, or else `own`. */
 const char *forward_domain(const HttpExchange *exchange, const char *own);
+/* True if the API pod will ask again after a response with this error, so that the client never sees it. */
+bool forward_is_for_another(const HttpExchange *exchange, const Error *why);
 /* Before an error's response: tells the API pod if another worker is worth asking. */
 void forward_refuse(HttpExchange *exchange, const Error *why);
 /* Takes the mark of the writes that follow, which may be null. The first call must precede the response. */
@@ -63,6 +69,8 @@ void forward_mark(HttpExchange *exchange, json_t *mark);
 void forward_take(HttpExchange *exchange, uint64_t count);
 /* On a WebSocket. A write with nothing for the client. */
 int forward_flush(HttpExchange *exchange, Error *err);
+/* The same, in place of the WebSocket's end: another worker is to get the bytes that were not taken. */
+void forward_hand_over(HttpExchange *exchange);
 /* The mark to go on from, which the caller frees, or null. The client has then had the start of the response. */
 json_t *forward_resumed(const HttpExchange *exchange);
 /* True if the stream should just break off after this error, to go on from another worker. */

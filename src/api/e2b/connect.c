@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "base/thread.h"
+#include "http/forward.h"
 
 #define STREAM_TYPE "application/connect+json"
 
@@ -146,6 +147,22 @@ int connect_stream_init(ConnectStream *stream, E2bRequest *request, Error *err)
                               .ping_interval = SECONDS(ping ? ping : PING_SECONDS_DEFAULT),
                               .sent_at = now};
     return 0;
+}
+
+int connect_stream_resume(ConnectStream *stream, E2bRequest *request, const json_t *mark, Error *err)
+{
+    if (connect_stream_init(stream, request, err) < 0)
+        return -1;
+    if (stream->timeout)
+        stream->deadline = clock_monotonic() + json_get_number(mark, "left");
+    return 0;
+}
+
+void connect_mark(const ConnectStream *stream, json_t *mark)
+{
+    if (mark && stream->timeout)
+        json_set(mark, "left", json_integer(stream->deadline - clock_monotonic()));
+    forward_mark(stream->request->exchange, mark);
 }
 
 void connect_stream_free(ConnectStream *stream)

@@ -27,7 +27,12 @@ typedef struct {
 
 /* Sends nothing yet. */
 int connect_stream_init(ConnectStream *stream, E2bRequest *request, Error *err);
+/* The same for a call that another worker began, with the time that its mark has left. */
+int connect_stream_resume(ConnectStream *stream, E2bRequest *request, const json_t *mark, Error *err);
 void connect_stream_free(ConnectStream *stream);
+
+/* Like forward_mark, and adds the time that is left. */
+void connect_mark(const ConnectStream *stream, json_t *mark);
 
 /* Takes the message. */
 void connect_queue(ConnectStream *stream, json_t *message);

@@ -8,6 +8,7 @@
 #include "base/fields.h"
 #include "base/text.h"
 #include "control/commands.h"
+#include "http/forward.h"
 
 enum {
     KILL_GRACE = 5 * 1000, /* after a command's time is up, for the guest to say that it has killed it */
@@ -15,6 +16,8 @@ enum {
     DEFAULT_COLUMNS = 80,
     DEFAULT_ROWS = 24,
 };
+
+static const char *const CHANNEL_NAMES[] = {"stdout", "stderr"};
 
 /* Old clients decode each message by itself, so a character that is not whole yet waits here for its rest. */
 typedef struct {
@@ -113,6 +116,23 @@ static int relay_end(Relay *relay, const ProcessInfo *process, Error *err)
     return connect_end(&relay->stream, err);
 }
 
+/* For the next write, so that another worker could go on after it. */
+static void relay_mark(const Relay *relay, const Attachment *attachment)
+{
+    HttpExchange *exchange = relay->stream.request->exchange;
+    json_t *mark = exchange->is_forwarded ? attachment_mark(attachment) : NULL;
+
+    for (size_t i = 0; mark && i < ARRAY_LEN(relay->channels); i++) {
+        AUTO_BUFFER Buffer text = {0};
+
+        base64_encode(buffer_bytes(&relay->channels[i].pending), &text);
+        json_set(mark, CHANNEL_NAMES[i], json_text(buffer_text(&text)));
+    }
+    if (mark)
+        json_object_update_new(mark, json_pack("{sb sb}", "terminal", relay->has_terminal, "gap", relay->allows_gap));
+    connect_mark(&relay->stream, mark);
+}
+
 /* Gives 1 when the command has ended, and 0 when the client has left. */
 static int relay_until_end(Relay *relay, Attachment *attachment, Error *err)
 {
@@ -123,8 +143,10 @@ static int relay_until_end(Relay *relay, Attachment *attachment, Error *err)
 
         if (attachment_next(attachment, &hangup, connect_wait(&relay->stream), &event, err) < 0)
             return -1;
-        if (event.type == EVENT_EXITED)
+        if (event.type == EVENT_EXITED) {
+            connect_mark(&relay->stream, NULL);
             return relay_end(relay, event.process, err) < 0 ? -1 : 1;
+        }
         if (event.type == EVENT_GAP && !relay->allows_gap)
             return error_set(err, ERROR_BUSY, "output was lost, since it was not read in time: the command runs on");
         if (event.type == EVENT_STARTED)
@@ -132,6 +154,7 @@ static int relay_until_end(Relay *relay, Attachment *attachment, Error *err)
                           json_pack("{s{s{sI}}}", "event", "start", "pid", (json_int_t)event.process->pid));
         if (event.type == EVENT_OUTPUT)
             held_back = relay_output(relay, &event);
+        relay_mark(relay, attachment);
         if (hangup.revents || connect_flush(&relay->stream, err) < 0)
             return hangup.revents ? 0 : -1;
         if (event.type != EVENT_NONE)
@@ -144,14 +167,30 @@ static int relay_until_end(Relay *relay, Attachment *attachment, Error *err)
 /* What the guest had sent and the client has not been is left for the next client. */
 static int relay_events(Relay *relay, Attachment *attachment, Error *err)
 {
-    relay->channels[0].name = "stdout";
-    relay->channels[1].name = "stderr";
+    relay->channels[0].name = CHANNEL_NAMES[0];
+    relay->channels[1].name = CHANNEL_NAMES[1];
 
     int result = relay_until_end(relay, attachment, err);
 
     if (result <= 0)
         attachment_detach(attachment, relay->delivered);
     return MIN(result, 0);
+}
+
+static int resume(E2bRequest *request, const json_t *mark, Error *err)
+{
+    AUTO_RELAY Relay relay = {.has_terminal = json_is_true(json_object_get(mark, "terminal")),
+                              .allows_gap = json_is_true(json_object_get(mark, "gap")),
+                              .delivered = (uint64_t)json_get_number(mark, "cursor")};
+
+    if (connect_stream_resume(&relay.stream, request, mark, err) < 0 ||
+        field_base64(mark, CHANNEL_NAMES[0], &relay.channels[0].pending, err) < 0 ||
+        field_base64(mark, CHANNEL_NAMES[1], &relay.channels[1].pending, err) < 0)
+        return -1;
+
+    AUTO(attachment_close) Attachment *attachment = command_resume(&request->caller, request->sandbox.text, mark, err);
+
+    return attachment ? relay_events(&relay, attachment, err) : -1;
 }
 
 /* A size of 0 is left out of a message, so it reads as no choice. Gives 1 if the body has a terminal. */
@@ -209,8 +248,11 @@ int e2b_start_process(E2bRequest *request, Error *err)
     CommandSpec spec = {.argv = argv, .env = env, .user = request->user, .has_stdin = true};
     AUTO_RELAY Relay relay = {0};
     CommandLabels labels = {0};
+    AUTO(json_decref) json_t *mark = forward_resumed(request->exchange);
     json_t *own_env = NULL;
 
+    if (mark)
+        return resume(request, mark, err);
     if (add_identity(request, env, err) < 0 || read_command(request->body, &spec, &own_env, err) < 0 ||
         field_text(request->body, "tag", &labels.tag, err) < 0 || connect_stream_init(&relay.stream, request, err) < 0)
         return -1;
@@ -263,8 +305,11 @@ static int find_running(const E2bRequest *request, const json_t *message, Proces
 int e2b_connect_process(E2bRequest *request, Error *err)
 {
     AUTO_RELAY Relay relay = {.allows_gap = true};
+    AUTO(json_decref) json_t *mark = forward_resumed(request->exchange);
     CommandSelector selector;
 
+    if (mark)
+        return resume(request, mark, err);
     if (read_selector(request->body, &selector, err) < 0 || connect_stream_init(&relay.stream, request, err) < 0)
         return -1;
 
@@ -359,7 +404,7 @@ int e2b_stream_input(E2bRequest *request, Error *err)
 
         if ((more = connect_receive(request, &reader, &message, err)) > 0 &&
             take_input_event(request, message, &process, err) < 0)
-            return -1;
+            return id_is_set(&process.id) ? error_after_effect(err) : -1;
     }
     if (more < 0)
         return -1;

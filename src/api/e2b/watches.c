@@ -4,6 +4,7 @@
 #include "api/e2b/connect.h"
 #include "api/e2b/handlers.h"
 #include "base/fields.h"
+#include "http/forward.h"
 
 static int read_watch(const E2bRequest *request, FileTarget *target, WatchChoices *choices, Error *err)
 {
@@ -33,22 +34,32 @@ static void queue_change(void *stream, const FileChange *change)
     connect_queue(stream, json_pack("{so}", "filesystem", change_json(change)));
 }
 
-int e2b_watch_directory(E2bRequest *request, Error *err)
+static WatchStream *open_stream(E2bRequest *request, ConnectStream *stream, Error *err)
 {
-    AUTO_CONNECT_STREAM ConnectStream stream = {0};
-    struct pollfd hangup = http_hangup(request->exchange);
+    AUTO(json_decref) json_t *mark = forward_resumed(request->exchange);
     WatchChoices choices;
     FileTarget target;
 
-    if (read_watch(request, &target, &choices, err) < 0 || connect_stream_init(&stream, request, err) < 0)
-        return -1;
+    if (mark)
+        return connect_stream_resume(stream, request, mark, err) < 0
+                   ? NULL
+                   : watch_stream_resume(&request->caller, request->sandbox.text, mark, err);
+    if (read_watch(request, &target, &choices, err) < 0 || connect_stream_init(stream, request, err) < 0)
+        return NULL;
+    connect_queue(stream, json_pack("{s{}}", "start"));
+    return watch_stream_open(&target, &choices, err);
+}
 
-    AUTO(watch_stream_close) WatchStream *watch = watch_stream_open(&target, &choices, err);
+int e2b_watch_directory(E2bRequest *request, Error *err)
+{
+    AUTO_CONNECT_STREAM ConnectStream stream = {0};
+    AUTO(watch_stream_close) WatchStream *watch = open_stream(request, &stream, err);
+    struct pollfd hangup = http_hangup(request->exchange);
 
     if (!watch)
         return -1;
-    connect_queue(&stream, json_pack("{s{}}", "start"));
     while (!hangup.revents) {
+        connect_mark(&stream, watch_stream_mark(watch));
         if (connect_keep_up(&stream, "{\"keepalive\":{}}", err) < 0 ||
             watch_stream_next(watch, &hangup, connect_wait(&stream), queue_change, &stream, err) < 0)
             return -1;

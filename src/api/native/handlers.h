@@ -53,6 +53,8 @@ Handler list_processes, get_process, kill_process, signal_process;
 Handler stream_session, attach_socket;
 /* The one-request form of a command: `command` leads the stream. Takes it. */
 int stream_command(Request *request, const SessionRecord *session, json_t *command, Error *err);
+/* Goes on with a session's events from where another worker left off. */
+int resume_events(Request *request, const json_t *mark, Error *err);
 
 /* files.c, transfers.c and tracking.c */
 Handler stat_file, list_files, make_directory, remove_file, rename_file;

@@ -2,6 +2,7 @@
 
 #include "api/native/handlers.h"
 #include "base/text.h"
+#include "http/forward.h"
 
 enum {
     HANDLE_WAIT = 2 * 1000,
@@ -118,17 +119,21 @@ static json_t *event_json(const OperationRecord *operation, int64_t sequence)
 static int stream_events(Request *request, OperationRecord *operation, Error *err)
 {
     const char *last_id = http_header(request->exchange->head, "Last-Event-ID");
+    AUTO(json_decref) json_t *mark = forward_resumed(request->exchange);
     uint64_t last = 0;
 
     if (last_id && !text_to_number(last_id, EVENTS_PER_OPERATION, &last))
         return error_field(err, ERROR_INVALID, "Last-Event-ID",
                            "Last-Event-ID must be the id of an event of this operation");
+    last = mark ? (uint64_t)json_get_number(mark, "last") : last;
+    forward_mark(request->exchange, json_pack("{sI}", "last", (json_int_t)last));
     if (events_begin(request, 200, err) < 0)
         return -1;
     for (uint64_t sequence = last + 1; sequence <= EVENTS_PER_OPERATION;) {
         json_t *event = event_json(operation, (int64_t)sequence);
 
         if (event || operation_has_ended(operation)) {
+            forward_mark(request->exchange, json_pack("{sI}", "last", (json_int_t)sequence));
             if (event && event_send(request, json_get_text(event, "event_type"), sequence, event, err) < 0)
                 return -1;
             sequence++;

@@ -4,6 +4,8 @@
 
 #include "base/digest.h"
 #include "base/text.h"
+#include "control/sessions.h"
+#include "http/forward.h"
 
 #define CURSOR_MAX ((1ULL << 53) - 1)
 
@@ -37,6 +39,38 @@ int read_cursor(const char *text, AttachOptions *options, Error *err)
     return 0;
 }
 
+void relay_free(Relay *relay)
+{
+    if (relay->attachment)
+        attachment_close(relay->attachment);
+    buffer_free(&relay->text);
+}
+
+void relay_mark(const Relay *relay)
+{
+    HttpExchange *exchange = relay->request->exchange;
+
+    if (exchange->is_forwarded)
+        forward_mark(exchange, relay->attachment ? attachment_mark(relay->attachment) : NULL);
+}
+
+int relay_resume(Relay *relay, SessionRecord *session, AttachOptions options, Error *err)
+{
+    Control *control = relay->request->caller.control;
+    const char *id = json_get_text(options.mark, "session");
+
+    http_trust(relay->request->exchange);
+    if (session_reopen(control, id ? id : "", session, err) < 0)
+        return -1;
+    return (relay->attachment = attachment_open(control, session, &options, err)) ? 0 : -1;
+}
+
+static int send_text(Relay *relay, const char *type, uint64_t id, Error *err)
+{
+    relay_mark(relay);
+    return relay->send(relay, type, id, buffer_bytes(&relay->text), err);
+}
+
 static int send_with_id(Relay *relay, const char *type, uint64_t id, json_t *fields, Error *err)
 {
     AUTO(json_decref) json_t *frame = json_pack("{ss}", "type", type);
@@ -46,7 +80,7 @@ static int send_with_id(Relay *relay, const char *type, uint64_t id, json_t *fie
         json_set(frame, "id", json_integer((json_int_t)id));
     relay->text.size = 0;
     json_append(&relay->text, frame);
-    return relay->send(relay, type, id, buffer_bytes(&relay->text), err);
+    return send_text(relay, type, id, err);
 }
 
 int relay_frame(Relay *relay, const char *type, json_t *fields, Error *err)
@@ -72,7 +106,7 @@ static int send_output(Relay *relay, const Event *event, Error *err)
                   event->sequence, event->cursor);
     base64_encode(event->data, &relay->text);
     buffer_append_text(&relay->text, "\"}");
-    return relay->send(relay, type, event->cursor, buffer_bytes(&relay->text), err);
+    return send_text(relay, type, event->cursor, err);
 }
 
 static int send_resync(Relay *relay, const char *reason, uint64_t id, Error *err)
@@ -167,5 +201,7 @@ int relay_failure(Relay *relay, const char *code, const Error *error)
 {
     Error unsent;
 
+    if (forward_will_resume(relay->request->exchange, error))
+        return -1;
     return relay_error(relay, code, error, &unsent) < 0 ? -1 : send_closed(relay, "error", &unsent);
 }

@@ -4,6 +4,7 @@
 #include "base/fields.h"
 #include "base/text.h"
 #include "control/egress.h"
+#include "http/forward.h"
 
 enum {
     DELETED_AT_ONCE = 500,
@@ -171,7 +172,7 @@ int list_sandboxes(Request *request, Error *err)
 /* It takes a page at a time, and says if there are more. */
 int delete_sandboxes(Request *request, Error *err)
 {
-    AUTO(json_decref) json_t *metadata = NULL, *handles = json_array();
+    AUTO(json_decref) json_t *metadata = NULL, *handles = json_array(), *elsewhere = json_array();
     AUTO_RECORDS Records records = {0};
     SandboxFilter filter;
 
@@ -183,14 +184,19 @@ int delete_sandboxes(Request *request, Error *err)
         return -1;
     for (size_t i = 0; i < MIN(records.count, DELETED_AT_ONCE); i++) {
         AUTO_RECORD(operation_record) OperationRecord operation = {0};
+        const char *id = ((SandboxRecord *)records.items)[i].id.text;
 
-        if (sandbox_act(&request->caller, ((SandboxRecord *)records.items)[i].id.text, ACTION_DELETE, NULL, &operation,
-                        err) == 0)
+        if (sandbox_act(&request->caller, id, ACTION_DELETE, NULL, &operation, err) == 0)
             json_array_append_new(handles, handle_json(&operation));
+        else if (err->kind == ERROR_ELSEWHERE)
+            json_array_append_new(elsewhere, json_text(id));
         else if (err->kind != ERROR_NOT_FOUND)
             return error_wrap(err, "after %zu deletes were accepted", json_array_size(handles));
     }
-    return reply_json(request, 202, json_pack("{sO sb}", "data", handles, "has_more", records.count > DELETED_AT_ONCE),
+    /* An API pod asks the workers of the others, and joins the replies. */
+    return reply_json(request, 202,
+                      json_pack("{sO sb sO*}", "data", handles, "has_more", records.count > DELETED_AT_ONCE,
+                                "elsewhere", request->exchange->is_forwarded ? elsewhere : NULL),
                       err);
 }
 
@@ -235,6 +241,7 @@ int stream_stats(Request *request, Error *err)
 {
     AUTO(json_decref) json_t *stats = read_stats(request, err);
 
+    forward_mark(request->exchange, json_object());
     if (!stats || events_begin(request, 200, err) < 0)
         return -1;
     do {
@@ -244,7 +251,8 @@ int stream_stats(Request *request, Error *err)
             wait_any(&hangup, 1, wait_for(STATS_INTERVAL), err) == 0)
             return 0;
     } while ((stats = read_stats(request, err)));
-    if (event_send(request, "error", 0, error_json(error_code(err->kind), err), err) < 0)
+    if (forward_will_resume(request->exchange, err) ||
+        event_send(request, "error", 0, error_json(error_code(err->kind), err), err) < 0)
         return -1;
     return http_stream_end(request->exchange, err);
 }

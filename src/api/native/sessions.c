@@ -3,6 +3,7 @@
 #include "api/native/handlers.h"
 #include "base/fields.h"
 #include "base/text.h"
+#include "http/forward.h"
 
 enum {
     DEFAULT_COLUMNS = 80,
@@ -106,7 +107,10 @@ static int reply_command(Request *request, const SessionRecord *session, Error *
 int create_command(Request *request, Error *err)
 {
     AUTO_RECORD(session_record) SessionRecord session = {0};
+    AUTO(json_decref) json_t *mark = forward_resumed(request->exchange);
 
+    if (mark)
+        return resume_events(request, mark, err);
     return create_process(request, request_wants_events(request), &session, err) < 0
                ? -1
                : reply_command(request, &session, err);
@@ -115,7 +119,10 @@ int create_command(Request *request, Error *err)
 int attach_to_process(Request *request, Error *err)
 {
     AUTO_RECORD(session_record) SessionRecord session = {0};
+    AUTO(json_decref) json_t *mark = forward_resumed(request->exchange);
 
+    if (mark)
+        return resume_events(request, mark, err);
     if (session_for_process(&request->caller, request_sandbox(request), request_parameter(request, "process_id"),
                             &request->key, &session, err) < 0)
         return -1;

@@ -9,6 +9,7 @@
 #include "base/fields.h"
 #include "base/text.h"
 #include "control/sessions.h"
+#include "http/forward.h"
 #include "http/websocket.h"
 
 enum {
@@ -22,7 +23,6 @@ typedef struct {
     WebSocket socket;
     SessionRecord session;
     AttachOptions options;
-    Attachment *attachment;
     const char *acknowledgement; /* the frame that the input under way will get, */
     int64_t sequence;            /* and its number */
     int unanswered_pings;
@@ -31,9 +31,19 @@ typedef struct {
 
 typedef int FrameHandler(Peer *peer, const json_t *frame, int64_t sequence, Error *err);
 
+/* A message is done with once it is whole, and the process has had the input in it. */
+static void note_taken(Peer *peer)
+{
+    const Attachment *attachment = peer->relay.attachment;
+
+    if (attachment && !attachment_is_writing(attachment) && !peer->socket.partial)
+        forward_take(peer->relay.request->exchange, peer->socket.received);
+}
+
 static int send_as_message(Relay *relay, const char *type, uint64_t id, Bytes json, Error *err)
 {
     (void)type, (void)id;
+    note_taken((Peer *)relay);
     return websocket_send(&((Peer *)relay)->socket, WEBSOCKET_TEXT, json, wait_for(HTTP_WRITE_TIMEOUT), err);
 }
 
@@ -48,7 +58,7 @@ static int queue_input(Peer *peer, int64_t offset, Bytes data, bool then_close, 
         return error_set(err, ERROR_INVALID, "a watch takes no input");
     peer->acknowledgement = then_close ? "control_accepted" : "input_accepted";
     peer->sequence = sequence;
-    attachment_write(peer->attachment, offset, data, then_close);
+    attachment_write(peer->relay.attachment, offset, data, then_close);
     return 0;
 }
 
@@ -137,6 +147,10 @@ static int handle_message(Peer *peer, Error *err)
             continue;
         if (known->handle(peer, frame, json_get_number(frame, "seq"), &refusal) == 0)
             return 0;
+        if (forward_will_resume(peer->relay.request->exchange, &refusal)) {
+            *err = refusal;
+            return -1;
+        }
         return relay_error(&peer->relay, refusal.errnum == ENOTTY ? "resize_not_supported" : known->error_code,
                            &refusal, err);
     }
@@ -152,10 +166,15 @@ static int receive(Peer *peer, Error *err)
     Error refusal;
 
     peer->unanswered_pings = 0;
-    if (kind != WEBSOCKET_BINARY)
-        return kind <= 0 ? kind : handle_message(peer, err);
-    error_set(&refusal, ERROR_INVALID, "frames must be JSON text");
-    return relay_error(&peer->relay, "binary_client_frames_not_supported", &refusal, err);
+    if (kind == WEBSOCKET_BINARY) {
+        error_set(&refusal, ERROR_INVALID, "frames must be JSON text");
+        return relay_error(&peer->relay, "binary_client_frames_not_supported", &refusal, err);
+    }
+    if (kind < 0 || (kind > 0 && handle_message(peer, err) < 0))
+        return -1;
+    /* Some frames get no answer. */
+    note_taken(peer);
+    return forward_flush(peer->relay.request->exchange, err);
 }
 
 static int deliver(Peer *peer, const Event *event, Error *err)
@@ -178,7 +197,7 @@ static int deliver(Peer *peer, const Event *event, Error *err)
 /* A client that has vanished must not hold the process's input for long. */
 static int ping(Peer *peer, Error *err)
 {
-    if (!attachment_is_writing(peer->attachment) && ++peer->unanswered_pings > UNANSWERED_PINGS_MAX)
+    if (!attachment_is_writing(peer->relay.attachment) && ++peer->unanswered_pings > UNANSWERED_PINGS_MAX)
         return error_set(err, ERROR_CLOSED, "the client does not answer");
     return websocket_send(&peer->socket, WEBSOCKET_PING, (Bytes){0}, wait_for(HTTP_WRITE_TIMEOUT), err);
 }
@@ -186,16 +205,19 @@ static int ping(Peer *peer, Error *err)
 static int converse(Peer *peer, Error *err)
 {
     while (!peer->is_closing) {
-        bool is_reading = !attachment_is_writing(peer->attachment);
+        bool is_reading = !attachment_is_writing(peer->relay.attachment);
         bool has_input = is_reading && http_reader_has_input(peer->socket.reader);
         struct pollfd client = http_hangup(peer->relay.request->exchange);
         Event event;
 
         client.events |= is_reading ? POLLIN : 0;
-        if (attachment_next(peer->attachment, &client, wait_for(has_input ? 0 : KEEP_ALIVE_INTERVAL), &event, err) < 0)
+        if (attachment_next(peer->relay.attachment, &client, wait_for(has_input ? 0 : KEEP_ALIVE_INTERVAL), &event,
+                            err) < 0)
             return relay_failure(&peer->relay, NULL, err);
-        if (deliver(peer, &event, err) < 0 || (client.revents && !is_reading))
+        if (deliver(peer, &event, err) < 0)
             return -1;
+        if (client.revents && !is_reading)
+            return error_set(err, ERROR_CLOSED, "the client has gone");
         if (!peer->is_closing && (has_input || client.revents ? receive(peer, err)
                                   : event.type == EVENT_NONE  ? ping(peer, err)
                                                               : 0) < 0)
@@ -208,8 +230,11 @@ static int authenticate(Peer *peer, const char *token, Error *err)
 {
     const Request *request = peer->relay.request;
 
-    return session_authenticate(request->caller.control, request_parameter(request, "session_id"), token,
-                                &peer->session, err);
+    if (session_authenticate(request->caller.control, request_parameter(request, "session_id"), token, &peer->session,
+                             err) < 0)
+        return -1;
+    http_trust(request->exchange);
+    return 0;
 }
 
 static int read_first_frame(Peer *peer, const char **code, Error *err)
@@ -276,6 +301,8 @@ static int serve(Peer *peer, Error *err)
     const char *token = request_bearer(request), *protocol = NULL;
 
     read_protocols(list, &token, &protocol);
+    /* Until it is attached, another worker could only start it afresh. */
+    forward_mark(request->exchange, json_object());
     if (query_text(request, "token"))
         return error_set(err, ERROR_INVALID, "a token must not be in the URL, where logs keep it");
     if (read_cursor(http_header(request->exchange->head, "Last-Event-ID"), &peer->options, err) < 0 ||
@@ -283,25 +310,38 @@ static int serve(Peer *peer, Error *err)
         websocket_accept(&peer->socket, request->exchange, protocol, err) < 0 ||
         (!token && authenticate_by_frame(peer, err) < 0))
         return -1;
-    http_trust(request->exchange);
-    if (!(peer->attachment = attachment_open(request->caller.control, &peer->session, &peer->options, err))) {
+    if (!(peer->relay.attachment = attachment_open(request->caller.control, &peer->session, &peer->options, err))) {
         relay_failure(&peer->relay, NULL, err);
         return -1;
     }
     return relay_attached(&peer->relay, err) < 0 ? -1 : converse(peer, err);
 }
 
+static int resume(Peer *peer, const json_t *mark, Error *err)
+{
+    HttpExchange *exchange = peer->relay.request->exchange;
+
+    if (relay_resume(&peer->relay, &peer->session, (AttachOptions){.writes = true, .mark = mark}, err) < 0 &&
+        forward_is_for_another(exchange, err))
+        return -1;
+    if (websocket_accept(&peer->socket, exchange, NULL, err) < 0)
+        return -1;
+    return peer->relay.attachment ? converse(peer, err) : relay_failure(&peer->relay, NULL, err);
+}
+
 int attach_socket(Request *request, Error *err)
 {
-    Peer peer = {.relay = {request, &peer.session, send_as_message, {0}}, .options = {.writes = true}};
-    int result = serve(&peer, err);
+    Peer peer = {.relay = {.request = request, .session = &peer.session, .send = send_as_message},
+                 .options = {.writes = true}};
+    AUTO(json_decref) json_t *mark = forward_resumed(request->exchange);
+    int result = json_object_size(mark) > 0 ? resume(&peer, mark, err) : serve(&peer, err);
 
-    if (peer.attachment)
-        attachment_close(peer.attachment);
-    if (request->exchange->state == RESPONSE_UPGRADED)
+    relay_free(&peer.relay);
+    if (result < 0 && forward_will_resume(request->exchange, err))
+        forward_hand_over(request->exchange);
+    else if (request->exchange->state == RESPONSE_UPGRADED)
         websocket_close(&peer.socket);
     websocket_free(&peer.socket);
     session_record_free(&peer.session);
-    buffer_free(&peer.relay.text);
     return result;
 }

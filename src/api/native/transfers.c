@@ -156,8 +156,10 @@ int write_files(Request *request, Error *err)
         if (id_is_set(&key.key))
             TEXT_FORMAT(key.key.text, "%s-%zu", request->key.key.text, i);
         if (read_entry(entry, &target, &options, &data, err) < 0 ||
-            write_whole(&target, &options, buffer_bytes(&data), &(int64_t){0}, err) < 0)
-            return error_wrap(err, "entries[%zu], after %zu files were written", i, i);
+            write_whole(&target, &options, buffer_bytes(&data), &(int64_t){0}, err) < 0) {
+            error_wrap(err, "entries[%zu], after %zu files were written", i, i);
+            return i > 0 ? error_after_effect(err) : -1;
+        }
     }
     return reply_json(request, 200, json_pack("{sI}", "files_written", (json_int_t)json_array_size(entries)), err);
 }
