@@ -184,10 +184,16 @@ int choice_make(Choice *choice, Error *err)
             return -1;
         buffer_printf(&choice->reason, "%s: %s; ", (*vmm)->full_name, err->message);
     }
-    return error_set(err, ERROR_PRECONDITION, "no VMM can run a guest here: %s%s", buffer_text(&choice->reason),
-                     is_allowed(choice, &VMM_QEMU_TCG)
-                         ? "that was the last choice"
-                         : "without --require-kvm and with --vmm auto, guests would be emulated");
+
+    /* The way out comes first, since the reasons may be too long to show whole. */
+    const char *way_out = is_allowed(choice, &VMM_QEMU_TCG) ? ""
+                          : !choice->requires_kvm           ? " (with --vmm auto, guests would be emulated)"
+                          : text_equal(choice->wanted, VMM_FIRECRACKER.name)
+                              ? " (without --require-kvm and with --vmm auto, guests would be emulated)"
+                              : " (without --require-kvm guests would be emulated, which is no security boundary)";
+
+    return error_set(err, ERROR_PRECONDITION, "no VMM can run a guest here%s: %ssee \"berth doctor\"", way_out,
+                     buffer_text(&choice->reason));
 }
 
 void choice_announce(Choice *choice)

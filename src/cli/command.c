@@ -4,6 +4,8 @@
 
 #include "base/log.h"
 #include "base/text.h"
+#include "cli/config.h"
+#include "cli/spelling.h"
 
 enum {
     HELP_COLUMN = 28,
@@ -31,9 +33,10 @@ static void print_help(const Command *command)
            command->arguments ? command->arguments : "", command->summary);
     if (command->details)
         printf("\n%s\n", command->details);
-    printf("\nOptions (each is also a variable: --data-dir is BERTH_DATA_DIR):\n");
-    for (const Option *const *entry = command->options; *entry; entry++) {
-        const Option *option = *entry;
+    if (command_option(command, 0))
+        printf("\nOptions (each is also a variable: --data-dir is BERTH_DATA_DIR):\n");
+    for (size_t i = 0; command_option(command, i); i++) {
+        const Option *option = command_option(command, i);
         int width = option->letter ? printf("  -%c, ", option->letter) : printf("      ");
 
         width += printf("--%s%s%s", option->name, option->value ? " " : "", option->value ? option->value : "");
@@ -44,14 +47,42 @@ static void print_help(const Command *command)
     }
 }
 
-static const Option *find_option(const Command *command, const char *name, size_t length, char letter)
+const Option *command_option(const Command *command, size_t index)
 {
-    for (const Option *const *option = command->options; *option; option++) {
-        if (letter ? (*option)->letter == letter
-                   : strlen((*option)->name) == length && strncmp((*option)->name, name, length) == 0)
-            return *option;
-    }
-    return NULL;
+    size_t count = 0;
+
+    while (command->options[count])
+        count++;
+    return index < count ? command->options[index] : index == count && count > 0 ? &CONFIG_OPTION : NULL;
+}
+
+const Option *command_find_option(const Command *command, const char *name)
+{
+    size_t i = 0;
+
+    while (command_option(command, i) && !text_equal(command_option(command, i)->name, name))
+        i++;
+    return command_option(command, i);
+}
+
+static const Option *find_letter(const Command *command, char letter)
+{
+    const Option *const *option = command->options;
+
+    while (*option && (*option)->letter != letter)
+        option++;
+    return *option;
+}
+
+static int refuse_option(const Command *command, const char *name, Error *err)
+{
+    Spelling spelling = {.typed = name};
+
+    for (size_t i = 0; command_option(command, i); i++)
+        spelling_consider(&spelling, command_option(command, i)->name);
+    if (spelling_is_close(&spelling))
+        return error_set(err, ERROR_INVALID, "unknown option --%s; did you mean --%s?", name, spelling.nearest);
+    return error_set(err, ERROR_INVALID, "unknown option --%s", name);
 }
 
 /* `attached` is a value in the same word; without one, a value is the next word. */
@@ -73,14 +104,15 @@ static int parse_option(Invocation *invocation, char ***words, Error *err)
 
     if (name) {
         size_t length = strcspn(name, "=");
-        const Option *option = find_option(invocation->command, name, length, 0);
+        AUTO(free) char *bare = text_printf("%.*s", (int)length, name);
+        const Option *option = command_find_option(invocation->command, bare);
 
         if (!option)
-            return error_set(err, ERROR_INVALID, "unknown option --%.*s", (int)length, name);
+            return refuse_option(invocation->command, bare, err);
         return add_option(invocation, option, name[length] ? name + length + 1 : NULL, words, err);
     }
     for (const char *letter = word + 1; *letter; letter++) {
-        const Option *option = find_option(invocation->command, NULL, 0, *letter);
+        const Option *option = find_letter(invocation->command, *letter);
 
         if (!option)
             return error_set(err, ERROR_INVALID, "unknown option -%c", *letter);
@@ -123,9 +155,9 @@ static int flush_output(Error *err)
                                                                      : 0;
 }
 
-static int run(const Command *command, char **argv, char **words)
+static int run(const Command *const *commands, const Command *command, char **argv, char **words)
 {
-    Invocation invocation = {.command = command, .argv = argv};
+    Invocation invocation = {.command = command, .commands = commands, .argv = argv};
     Error err;
     int status = parse(&invocation, words, &err);
 
@@ -135,18 +167,42 @@ static int run(const Command *command, char **argv, char **words)
     } else if (status == WANTS_HELP) {
         print_help(command);
         status = EXIT_SUCCESS;
-    } else if ((status = command->run(&invocation, &err)) < 0 || flush_output(&err) < 0) {
+    } else if ((command_option(command, 0) && config_load(&invocation, &err) < 0) ||
+               (status = command->run(&invocation, &err)) < 0 || flush_output(&err) < 0) {
         log_error("%s", err.message);
+        config_explain(&invocation, err.message);
         status = command->failure_status ? command->failure_status : EXIT_FAILURE;
     }
     strings_free(&invocation.arguments);
     strings_free(&invocation.given);
+    config_free(&invocation.config);
     return status;
 }
 
 static bool asks_for_help(const char *word)
 {
     return text_equal(word, "--help") || text_equal(word, "-h") || text_equal(word, "help");
+}
+
+/* The mistake may be in the first of two words. `next` is the word after what was not found, or null. */
+static int refuse_command(const Command *const *commands, const char *typed, const char *next)
+{
+    AUTO(free) char *both = text_printf("%s %s", typed, next ? next : "");
+    Spelling alone = {.typed = typed}, paired = {.typed = both};
+
+    for (; *commands; commands++) {
+        spelling_consider(&alone, (*commands)->name);
+        if (next && text_equal(strchr((*commands)->name, ' '), strrchr(both, ' ')))
+            spelling_consider(&paired, (*commands)->name);
+    }
+
+    const Spelling *best = paired.nearest && paired.distance <= alone.distance ? &paired : &alone;
+
+    if (spelling_is_close(best))
+        log_error("unknown command \"%s\"; did you mean \"%s\"? (berth --help)", typed, best->nearest);
+    else
+        log_error("unknown command \"%s\" (berth --help)", typed);
+    return EXIT_USAGE;
 }
 
 int command_main(const Command *const *commands, int argc, char **argv)
@@ -168,12 +224,14 @@ int command_main(const Command *const *commands, int argc, char **argv)
 
         is_group |= second_word != NULL;
         if (text_equal((*command)->name, argv[1]) || text_equal(second_word, argv[2]))
-            return run(*command, argv, argv + (second_word ? 3 : 2));
+            return run(commands, *command, argv, argv + (second_word ? 3 : 2));
     }
     if (is_group && (argc == 2 || asks_for_help(argv[2]))) {
         print_commands(argc == 2 ? stderr : stdout, commands, group);
         return argc == 2 ? EXIT_USAGE : EXIT_SUCCESS;
     }
-    log_error("unknown command \"%s%s\" (berth --help)", is_group ? group : argv[1], is_group ? argv[2] : "");
-    return EXIT_USAGE;
+
+    AUTO(free) char *typed = text_printf("%s%s", is_group ? group : argv[1], is_group ? argv[2] : "");
+
+    return refuse_command(commands, typed, is_group ? NULL : argv[2]);
 }

@@ -1,6 +1,7 @@
 /*
- * Subcommands and their options are tables, from which both the parsing and the help come. Every option can also be
- * given as a variable: --data-dir as BERTH_DATA_DIR. The command line wins.
+ * Subcommands and their options are tables, from which come the parsing, the help, the manual page and completion.
+ * Every option can also be given as a variable, --data-dir as BERTH_DATA_DIR, or in the configuration file (config.h).
+ * The command line wins over the variable, and that over the file.
  */
 #pragma once
 
@@ -35,21 +36,39 @@ typedef struct {
 
 #define OPTIONS(...) ((const Option *const[]){__VA_ARGS__, NULL})
 
+typedef struct Setting Setting;
+
+/* What the configuration file has for one command. */
+typedef struct {
+    char *path; /* absolute, or null if there is no file */
+    Setting *settings;
+    size_t count;
+} Config;
+
 struct Invocation {
     const Command *command;
-    char **argv; /* the whole command line */
+    const Command *const *commands; /* all that there are */
+    char **argv;                    /* the whole command line */
     Strings arguments;
     Strings given; /* names and values in turn */
+    Config config;
 };
 
 /* Finds the command among those that a null ends, runs it, and reports its error. Gives the exit status. */
 int command_main(const Command *const *commands, int argc, char **argv);
 
-/* The last value that was given, else the variable, else the fallback. Null if there is none, or if it is empty. */
+/* Those in its table, and then those that every command has. Null after the last. */
+const Option *command_option(const Command *command, size_t index);
+const Option *command_find_option(const Command *command, const char *name);
+
+/* True if its value names a file or a directory. */
+bool option_is_path(const Option *option);
+
+/* The last value that was given, else the variable's, the file's or the fallback. Null if there is none. */
 const char *option_text(const Invocation *invocation, const Option *option);
 /* On the command line, and not only as a variable. */
 bool option_is_given(const Invocation *invocation, const Option *option);
-/* Every value that was given, or else the variable. */
+/* Every value that was given, or else the variable, or else every value in the file. */
 void option_texts(const Invocation *invocation, const Option *option, Strings *values);
 /* The same, where each may be a list with commas or white space. */
 void option_list(const Invocation *invocation, const Option *option, Strings *items);

@@ -62,6 +62,8 @@ static const Command *const COMMANDS[] = {
     &KEY_CREATE_COMMAND,
     &KEY_LS_COMMAND,
     &KEY_RM_COMMAND,
+    &COMPLETION_COMMAND,
+    &MANUAL_COMMAND,
     &ENV_COMMAND,
     &INFO_COMMAND,
     &API_COMMAND,

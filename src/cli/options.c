@@ -4,7 +4,7 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/text.h"
-#include "cli/command.h"
+#include "cli/config.h"
 
 enum {
     AUTHORITIES_MAX = 4 * 1024 * 1024,
@@ -22,10 +22,38 @@ static const char *variable_of(const Option *option)
     return value && *value ? value : NULL;
 }
 
+/* The command's own section comes after the top of the file, and replaces what that has. */
+static void find_settings(const Config *config, const Option *option, const Setting **first, const Setting **last)
+{
+    *first = *last = NULL;
+    for (size_t i = 0; i < config->count; i++) {
+        const Setting *setting = &config->settings[i];
+
+        if (setting->option != option)
+            continue;
+        if (!*first || (*first)->is_in_section != setting->is_in_section)
+            *first = setting;
+        *last = setting;
+    }
+}
+
+bool option_is_path(const Option *option)
+{
+    static const char *const kinds[] = {"FILE", "PATH", "DIR", NULL};
+    /* These are in a sandbox. */
+    static const char *const remote[] = {"cwd", "workdir", "path", NULL};
+
+    return text_index(kinds, option->value) >= 0 && text_index(remote, option->name) < 0;
+}
+
 const char *option_text(const Invocation *invocation, const Option *option)
 {
     const char *value = variable_of(option);
+    const Setting *first, *last;
 
+    find_settings(&invocation->config, option, &first, &last);
+    if (!value && last)
+        value = last->value;
     for (size_t i = 0; i < invocation->given.count; i += 2) {
         if (text_equal(invocation->given.items[i], option->name))
             value = invocation->given.items[i + 1];
@@ -45,6 +73,7 @@ bool option_is_given(const Invocation *invocation, const Option *option)
 void option_texts(const Invocation *invocation, const Option *option, Strings *values)
 {
     size_t before = values->count;
+    const Setting *first, *last;
 
     for (size_t i = 0; i < invocation->given.count; i += 2) {
         if (text_equal(invocation->given.items[i], option->name))
@@ -52,6 +81,13 @@ void option_texts(const Invocation *invocation, const Option *option, Strings *v
     }
     if (values->count == before && variable_of(option))
         strings_add(values, variable_of(option));
+    if (values->count > before)
+        return;
+    find_settings(&invocation->config, option, &first, &last);
+    for (const Setting *setting = first; setting && setting <= last; setting++) {
+        if (setting->option == option && *setting->value)
+            strings_add(values, setting->value);
+    }
 }
 
 /* In lower case and without the white space, or the carriage return, that a file of variables may leave. Null if there
