@@ -63,6 +63,7 @@ subdir('templates')
 subdir('src')
 
 berth = executable('berth', cli_sources, dependencies: berth_core, install: true)
+subdir('deploy')
 
 cmocka = dependency('cmocka', required: get_option('unit_tests'), include_type: 'system')
 if cmocka.found()

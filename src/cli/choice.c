@@ -13,8 +13,6 @@
 #include "runtime/runtime.h"
 #include "runtime/system_template.h"
 
-#define FILE_FINDINGS "vmm.json"
-
 enum {
     /* A busy or nested host must not be taken for one where KVM is broken, and so be left with emulation. */
     BOOT_TIMEOUT = 120 * 1000,
@@ -101,7 +99,7 @@ static int run_guest(void *context, int monitor_fd, Error *err)
     return machine ? machine_greet(machine, "trial", err) : -1;
 }
 
-static bool processor_can_virtualize(void)
+bool processor_can_virtualize(void)
 {
     char text[CPUINFO_READ], *position;
     Error ignored;
@@ -115,6 +113,12 @@ static bool processor_can_virtualize(void)
     return false;
 }
 
+int choice_prepare_runtime(const Choice *choice, const Vmm *vmm, Id *runtime, Id *vmm_digest, Error *err)
+{
+    return runtime_prepare(vmm->full_name, vmm->name, vmm == &VMM_FIRECRACKER ? choice->firecracker : NULL, runtime,
+                           vmm_digest, err);
+}
+
 /* An earlier run's failure is believed only while there is something to fall back on. */
 static int try_vmm(Choice *choice, const Vmm *vmm, bool has_fallback, Id *runtime, Error *err)
 {
@@ -126,8 +130,7 @@ static int try_vmm(Choice *choice, const Vmm *vmm, bool has_fallback, Id *runtim
     if (vmm->uses_kvm && !file_exists(AT_FDCWD, "/dev/kvm"))
         return error_set(err, ERROR_PRECONDITION, "there is no /dev/kvm");
     if (system_template_image(&BASE_SYSTEM_TEMPLATE, &trial.shape.image, err) < 0 ||
-        runtime_prepare(vmm->full_name, vmm->name, vmm == &VMM_FIRECRACKER ? choice->firecracker : NULL, runtime,
-                        &digest, err) < 0)
+        choice_prepare_runtime(choice, vmm, runtime, &digest, err) < 0)
         return -1;
 
     AUTO(free) char *key = text_printf("%s %s", vmm->full_name, digest.text);

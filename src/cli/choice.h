@@ -8,6 +8,8 @@
 #include "cli/command.h"
 #include "node/node.h"
 
+#define FILE_FINDINGS "vmm.json"
+
 extern const Option VMM_OPTION, FIRECRACKER_OPTION, REQUIRE_KVM_OPTION;
 
 typedef struct {
@@ -28,9 +30,12 @@ typedef struct {
 int choice_read_options(Choice *choice, const Invocation *invocation, Error *err);
 void choice_free(Choice *choice);
 
-/* These two need the lock on the scratch directory. */
+/* These three need the lock on the scratch directory. */
+int choice_prepare_runtime(const Choice *choice, const Vmm *vmm, Id *runtime, Id *vmm_digest, Error *err);
 int choice_check_kvm(Choice *choice, Error *err);
 int choice_make(Choice *choice, Error *err);
+
+bool processor_can_virtualize(void);
 
 void choice_announce(Choice *choice);
 int choice_forget(Error *err);

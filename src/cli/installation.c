@@ -38,7 +38,7 @@ static int make_owned(const char *path, mode_t mode, uid_t owner, Error *err)
 static int lay_out(Error *err)
 {
     if (make_owned(DIR_PARTS, 0755, 0, err) < 0 || make_owned(DIR_RUNTIMES, 0755, 0, err) < 0 ||
-        make_owned(DIR_SCRATCH, 0700, 0, err) < 0 || make_owned(DIR_STATE, 0700, UID_SERVER, err) < 0)
+        make_owned(DIR_STATE, 0700, UID_SERVER, err) < 0)
         return -1;
     return make_owned(DIR_IMAGES, 0700, UID_SERVER, err);
 }
@@ -58,25 +58,49 @@ static int check_is_ours(const char *path, Error *err)
                                                     : file_create(AT_FDCWD, FILE_CLIENTS_LOCK, (Bytes){0}, 0644, err);
 }
 
+static int check_is_root(const Invocation *invocation, Error *err)
+{
+    const char *command = invocation->command->name;
+
+    umask(022);
+    return geteuid() == 0
+               ? 0
+               : error_set(err, ERROR_FORBIDDEN, "berth %s must run as root (sudo berth %s)", command, command);
+}
+
+/* The server's user has to look things up in it. */
+static int open_to_server(const char *path, Error *err)
+{
+    struct stat status;
+
+    if (stat(".", &status) < 0 ||
+        (!(status.st_mode & S_IXOTH) && chmod(".", (status.st_mode & ALLPERMS) | S_IXGRP | S_IXOTH) < 0))
+        return error_system(err, "open %s to the server", path);
+    return 0;
+}
+
+int installation_claim(const Invocation *invocation, Error *err)
+{
+    const char *path = option_text(invocation, &DATA_DIR_OPTION);
+
+    if (check_is_root(invocation, err) < 0 || directory_make_all(AT_FDCWD, path, 0755, err) < 0)
+        return -1;
+    if (chdir(path) < 0)
+        return error_system(err, "enter %s", path);
+    return check_is_ours(path, err) < 0 || make_owned(DIR_SCRATCH, 0700, 0, err) < 0 ? -1 : open_to_server(path, err);
+}
+
 int installation_enter(const Invocation *invocation, bool create, Error *err)
 {
     const char *path = option_text(invocation, &DATA_DIR_OPTION);
-    struct stat status;
 
-    if (geteuid() != 0)
-        return error_set(err, ERROR_FORBIDDEN, "berth %s must run as root (sudo berth %s)", invocation->command->name,
-                         invocation->command->name);
-    umask(022);
-    if (create && directory_make_all(AT_FDCWD, path, 0755, err) < 0)
+    if (create)
+        return installation_claim(invocation, err) < 0 ? -1 : lay_out(err);
+    if (check_is_root(invocation, err) < 0)
         return -1;
-    if (chdir(path) < 0 || stat(".", &status) < 0 || (!create && !file_exists(AT_FDCWD, DIR_STATE)))
+    if (chdir(path) < 0 || !file_exists(AT_FDCWD, DIR_STATE))
         return error_set(err, ERROR_PRECONDITION, "%s is not set up (sudo berth setup)", path);
-    if (create && (check_is_ours(path, err) < 0 || lay_out(err) < 0))
-        return -1;
-    /* The server's user has to look things up in it. */
-    if (!(status.st_mode & S_IXOTH) && chmod(".", (status.st_mode & ALLPERMS) | S_IXGRP | S_IXOTH) < 0)
-        return error_system(err, "open %s to the server", path);
-    return 0;
+    return open_to_server(path, err);
 }
 
 int installation_lock_scratch(Error *err)
@@ -108,11 +132,19 @@ int installation_lock_server(Error *err)
     return fd_take(&fd);
 }
 
-int installation_api_key(Id *key, Error *err)
+int installation_give_api_key(Error *err)
 {
     const char *sudo_uid = getenv("SUDO_UID");
-    char text[ID_MAX];
     uint64_t owner;
+
+    if (sudo_uid && text_to_number(sudo_uid, UINT32_MAX, &owner) && lchown(FILE_API_KEY, (uid_t)owner, (gid_t)-1) < 0)
+        return error_system(err, "give " FILE_API_KEY " to user %s", sudo_uid);
+    return 0;
+}
+
+int installation_api_key(Id *key, Error *err)
+{
+    char text[ID_MAX];
 
     if (file_read_text(AT_FDCWD, FILE_API_KEY, text, sizeof text, err) == 0 && *text_trim(text)) {
         *key = id_of(text_trim(text));
@@ -120,11 +152,8 @@ int installation_api_key(Id *key, Error *err)
     }
     *key = key_generate();
     TEXT_FORMAT(text, "%s\n", key->text);
-    if (file_replace(AT_FDCWD, FILE_API_KEY, bytes_of_text(text), 0600, err) < 0)
-        return -1;
-    if (sudo_uid && text_to_number(sudo_uid, UINT32_MAX, &owner) && lchown(FILE_API_KEY, (uid_t)owner, (gid_t)-1) < 0)
-        return error_system(err, "give " FILE_API_KEY " to user %s", sudo_uid);
-    return 0;
+    return file_replace(AT_FDCWD, FILE_API_KEY, bytes_of_text(text), 0600, err) < 0 ? -1
+                                                                                    : installation_give_api_key(err);
 }
 
 typedef struct {

@@ -18,6 +18,8 @@ extern const Option DATA_DIR_OPTION;
 
 /* Checks for root, and makes the directory the working directory. Without `create` it must have been set up. */
 int installation_enter(const Invocation *invocation, bool create, Error *err);
+/* The same for a directory that is to be filled: it is made if need be, and gets only its scratch directory. */
+int installation_claim(const Invocation *invocation, Error *err);
 
 /* These give a descriptor that holds the lock. The first waits for it. */
 int installation_lock_scratch(Error *err);
@@ -25,6 +27,8 @@ int installation_lock_server(Error *err);
 
 /* Generates it if there is none. */
 int installation_api_key(Id *key, Error *err);
+/* To whoever called sudo, if anyone did. */
+int installation_give_api_key(Error *err);
 
 /* Runs a function as the server's user, in a child under a monitor. */
 int installation_run_as_server(int (*run)(void *context, int monitor_fd, Error *err), void *context, Error *err);

@@ -9,6 +9,8 @@
 
 static const Command *const COMMANDS[] = {
     &SETUP_COMMAND,
+    &BACKUP_COMMAND,
+    &RESTORE_COMMAND,
     &SERVE_COMMAND,
     &RUN_COMMAND,
     &CREATE_COMMAND,

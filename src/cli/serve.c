@@ -12,7 +12,9 @@
 #include "cli/image_settings.h"
 #include "cli/installation.h"
 #include "cli/monitoring.h"
+#include "cli/renewal.h"
 #include "cli/server.h"
+#include "cli/systemd.h"
 #include "control/keys.h"
 #include "keeper/monitor.h"
 #include "keeper/protocol.h"
@@ -40,6 +42,8 @@ static const Option EGRESS_LOG_RETENTION_OPTION = {"egress-log-retention", 0, "D
                                                    "how long a deleted sandbox's egress log is kept", "7d"};
 static const Option SECRETS_KEY_OPTION = {
     "secrets-key", 0, "FILE", "what secrets are encrypted with (default: one made in the data directory)", NULL};
+static const Option CGROUP_OPTION = {"cgroup", 0, "NAME",
+                                     "keep sandboxes in this cgroup, as in /a/b (default: the server's)", NULL};
 static const Option PRIVATE_OPTION = {"private", 0, NULL, "serve \"berth run\" only, and exit after the last one",
                                       NULL};
 
@@ -148,6 +152,30 @@ static int choose_vmm(Choice *choice, ControlConfig *config, Error *err)
     return 0;
 }
 
+static bool renew(void *context, int connection)
+{
+    ServerSettings *settings = context;
+
+    return renewal_answer(connection, settings->choice, &settings->control.runtime);
+}
+
+/* A private server deletes its sandboxes when it stops, so it is never renewed. */
+static int monitor(const Invocation *invocation, ServerSettings *settings, Error *err)
+{
+    AUTO_FD int renewals = -1;
+    MonitorChild child = {server_prepare, server_run, settings, .restarts = true};
+
+    if (!settings->is_private) {
+        if ((renewals = renewal_listen(err)) < 0)
+            return -1;
+        child.home = option_text(invocation, &CGROUP_OPTION);
+        child.renew = renew;
+        child.renewals = renewals;
+        systemd_report_started();
+    }
+    return monitor_run(&child, err);
+}
+
 static int serve(const Invocation *invocation, Error *err)
 {
     AUTO_SERVER_SETTINGS ServerSettings settings = {.site = SITE_NONE, .clients_lock = -1, .metrics_listener = -1};
@@ -167,10 +195,12 @@ static int serve(const Invocation *invocation, Error *err)
          monitoring_listen(invocation, &settings.egress, &settings.metrics_listener, err) < 0) ||
         listen_and_announce(&settings, err) < 0)
         return -1;
+    settings.choice = &choice;
 
-    int status = monitor_run(&(MonitorChild){server_prepare, server_run, &settings, .restarts = true}, err);
+    int status = monitor(invocation, &settings, err);
 
     unlink(FILE_SERVER);
+    unlink(FILE_RENEWAL_SOCKET);
     /* A client that was waiting for the private server to go must find the directory free. */
     fd_close(&lock);
     return status;
@@ -185,6 +215,6 @@ const Command SERVE_COMMAND = {
                        &MAX_CPUS_OPTION, &MAX_MEMORY_OPTION, &MAX_DISK_OPTION, &MAX_CONNECTIONS_OPTION,
                        &MEMORY_RESERVE_OPTION, &OUTPUT_LIMIT_OPTION, &CACHE_SIZE_OPTION, &EGRESS_DEFAULT_OPTION,
                        &EGRESS_LOG_RETENTION_OPTION, &SECRETS_KEY_OPTION, GATEWAY_OPTIONS, IMAGE_OPTIONS, LOG_OPTIONS,
-                       &METRICS_LISTEN_OPTION, &PRIVATE_OPTION),
+                       &METRICS_LISTEN_OPTION, &CGROUP_OPTION, &PRIVATE_OPTION),
     .run = serve,
 };

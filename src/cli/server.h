@@ -1,6 +1,7 @@
 /* The server's process: wires the API to the control layer, and runs until it is told to stop. */
 #pragma once
 
+#include "cli/choice.h"
 #include "cli/site.h"
 #include "control/image_settings.h"
 #include "http/server.h"
@@ -14,6 +15,7 @@ typedef struct {
     EgressSettings egress;
     ImageSettings images;
     Site site;
+    const Choice *choice;
     uint32_t connections_max;
     char *secrets_key_path; /* or null for the data directory's */
     SSL_CTX *tls;

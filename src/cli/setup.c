@@ -1,41 +1,49 @@
+#include "cli/setup.h"
+
+#include "base/arch.h"
+#include "base/file.h"
 #include "base/log.h"
 #include "base/process.h"
 #include "base/text.h"
 #include "cli/choice.h"
 #include "cli/commands.h"
+#include "cli/inquiry.h"
 #include "cli/installation.h"
+#include "cli/renewal.h"
 #include "control/templates.h"
 #include "runtime/fetch.h"
 #include "runtime/part.h"
-#include "runtime/system_template.h"
+#include "runtime/runtime.h"
+#include "runtime/supply.h"
+#include "store/upkeep.h"
 
 static const Option MIRROR_OPTION = {"mirror", 0, "URL", "a Debian mirror to use in place of mmdebstrap's default",
                                      NULL};
 static const Option REFRESH_OPTION = {"refresh", 0, NULL, "fetch everything again, and try each VMM again", NULL};
+static const Option OFFLINE_OPTION = {"offline", 0, NULL, "do not look for updates of what is in place", NULL};
+static const Option FETCH_ONLY_OPTION = {"fetch-only", 0, NULL,
+                                         "run no guest and make no key or records, as for an image", NULL};
 static const Option FIRECRACKER_URL_OPTION = {
     "firecracker-url", 0, "URL", "another place for the archive of Firecracker " FIRECRACKER_VERSION, NULL};
 static const Option FIRECRACKER_SHA256_OPTION = {"firecracker-sha256", 0, "HEX",
                                                  "that archive's digest, if it is not the official one", NULL};
 
-static bool announce(const char *what, bool is_needed)
+static int make_parts(Supplier *supplier, Error *err)
 {
-    log_info("%s%s", what, is_needed ? "..." : " is in place");
-    return is_needed;
-}
-
-static int make_parts(const char *mirror, bool refresh, Error *err)
-{
-    static const struct {
-        const char *what, *part;
+    const struct {
+        Supply supply;
         int (*make)(const char *mirror, Error *err);
     } steps[] = {
-        {"Debian's kernel", PART_KERNEL, fetch_kernel},
-        {"Debian's QEMU", PART_QEMU, fetch_qemu},
+        {{"Debian's kernel", PART_KERNEL, ARCH.kernel_package, .is_usable = part_exists(PART_KERNEL)}, fetch_kernel},
+        {{"Debian's QEMU", PART_QEMU, ARCH.qemu_package, .is_usable = part_exists(PART_QEMU)}, fetch_qemu},
     };
 
     FOR_EACH (step, steps) {
-        if (announce(step->what, refresh || !part_exists(step->part)) && step->make(mirror, err) < 0)
-            return error_wrap(err, "cannot get %s", step->what);
+        /* What ran with the old one says nothing about the new. */
+        if (supply_is_due(supplier, &step->supply) &&
+            (choice_forget(err) < 0 || step->make(supplier->mirror, err) < 0 ||
+             supply_note(supplier, &step->supply, err) < 0))
+            return error_wrap(err, "cannot get %s", step->supply.title);
     }
     return 0;
 }
@@ -50,6 +58,11 @@ static int register_template(void *template, int monitor_fd, Error *err)
     if (!store || system_template_image(template, &image, err) < 0)
         return -1;
     return template_register_system(store, recipe, &image, err);
+}
+
+int setup_register(const SystemTemplate *template, Error *err)
+{
+    return installation_run_as_server(register_template, (void *)template, err);
 }
 
 static int check_names(const Strings *names, Error *err)
@@ -73,24 +86,35 @@ static bool is_wanted(const SystemTemplate *template, const Strings *names)
     return template == &BASE_SYSTEM_TEMPLATE || part_exists(template->name);
 }
 
-static int make_templates(const Strings *names, const char *mirror, bool refresh, Error *err)
+static int make_templates(const Strings *names, Supplier *supplier, Error *err)
 {
     for (size_t i = 0; SYSTEM_TEMPLATES[i]; i++) {
         const SystemTemplate *template = SYSTEM_TEMPLATES[i];
-        AUTO(free) char *what = text_printf("the template \"%s\"", template->name);
+        AUTO(free)
+        char *what = text_printf("the template \"%s\"", template->name),
+             *packages = system_template_packages(template);
+        Supply supply = {what, template->name, packages, .installs = true,
+                         .is_usable = system_template_is_current(template)};
 
         if (!is_wanted(template, names))
             continue;
-        if (announce(what, refresh || !system_template_is_current(template)) &&
-            system_template_build(template, mirror, err) < 0)
+        if (supply_is_due(supplier, &supply) &&
+            (system_template_build(template, supplier->mirror, err) < 0 || supply_note(supplier, &supply, err) < 0))
             return error_wrap(err, "cannot get %s", what);
-        if (installation_run_as_server(register_template, (void *)template, err) < 0)
+    }
+    return 0;
+}
+
+static int register_templates(Error *err)
+{
+    for (size_t i = 0; SYSTEM_TEMPLATES[i]; i++) {
+        if (part_exists(SYSTEM_TEMPLATES[i]->name) && setup_register(SYSTEM_TEMPLATES[i], err) < 0)
             return -1;
     }
     return 0;
 }
 
-static int get_firecracker(const Invocation *invocation, Choice *choice, bool refresh, Error *err)
+static int get_firecracker(const Invocation *invocation, Choice *choice, bool refresh, bool tries_kvm, Error *err)
 {
     bool is_demanded = text_equal(choice->wanted, VMM_FIRECRACKER.name);
 
@@ -99,9 +123,9 @@ static int get_firecracker(const Invocation *invocation, Choice *choice, bool re
 
         return gather_firecracker(path, err) < 0 ? -1 : part_commit(PART_FIRECRACKER, err);
     }
-    if ((part_exists(PART_FIRECRACKER) && !refresh) || (choice->wanted && !is_demanded))
+    if ((firecracker_is_current() && !refresh) || (choice->wanted && !is_demanded))
         return 0;
-    if (!is_demanded && choice_check_kvm(choice, err) < 0) {
+    if (!is_demanded && tries_kvm && choice_check_kvm(choice, err) < 0) {
         log_info("hardware virtualization does not work here, so Firecracker is not fetched: %s", err->message);
         return err->kind == ERROR_CLOSED ? -1 : 0;
     }
@@ -137,31 +161,57 @@ static void boot_ahead(const Invocation *invocation, const char *name)
         log_warning("%s; the first create will try again", err.message);
 }
 
-static int install(const Invocation *invocation, Error *err)
+/*
+ * Old runtimes go only when it is known that no server would start a VM with one. A worker's records are its
+ * cluster's, and not here to be asked.
+ */
+static int put_to_use(const Choice *choice, Error *err)
+{
+    AUTO_STRINGS Strings needed = {0};
+    Id served = {0};
+    int is_served = renewal_ask(&served, err);
+
+    if (is_served < 0)
+        log_info("a server is running, and takes up what is new at its next start");
+    if (is_served < 0 || file_exists(AT_FDCWD, FILE_WORKER_ID))
+        return 0;
+    if (is_served)
+        log_info("the running server gives new sandboxes the runtime %s", served.text);
+    STRINGS_ADD(&needed, choice->runtime.text, served.text);
+    return inquire(store_runtimes_in_use, &needed, err) < 0 ? -1 : runtimes_keep_only(&needed, err);
+}
+
+static int install(const Invocation *invocation, bool only_fetches, Error *err)
 {
     AUTO_CHOICE Choice choice = {0};
     AUTO_FD int lock = -1;
-    const char *mirror = option_text(invocation, &MIRROR_OPTION);
-    bool refresh = false;
+    AUTO_SUPPLIER Supplier supplier = {.mirror = option_text(invocation, &MIRROR_OPTION)};
     Id key;
 
     if (choice_read_options(&choice, invocation, err) < 0 ||
-        option_flag(invocation, &REFRESH_OPTION, &refresh, err) < 0 || installation_enter(invocation, true, err) < 0 ||
-        (lock = installation_lock_scratch(err)) < 0 || (refresh && choice_forget(err) < 0))
+        option_flag(invocation, &REFRESH_OPTION, &supplier.refreshes, err) < 0 ||
+        option_flag(invocation, &OFFLINE_OPTION, &supplier.is_offline, err) < 0 ||
+        installation_enter(invocation, true, err) < 0 || (lock = installation_lock_scratch(err)) < 0)
         return -1;
-    if (make_parts(mirror, refresh, err) < 0 || make_templates(&invocation->arguments, mirror, refresh, err) < 0 ||
-        installation_api_key(&key, err) < 0 || get_firecracker(invocation, &choice, refresh, err) < 0 ||
-        choice_make(&choice, err) < 0)
+    if (make_parts(&supplier, err) < 0 || make_templates(&invocation->arguments, &supplier, err) < 0)
+        return -1;
+    if (only_fetches)
+        return get_firecracker(invocation, &choice, supplier.refreshes, false, err);
+    if (register_templates(err) < 0 || installation_api_key(&key, err) < 0 ||
+        get_firecracker(invocation, &choice, supplier.refreshes, true, err) < 0 || choice_make(&choice, err) < 0)
         return -1;
     choice_announce(&choice);
-    return 0;
+    return put_to_use(&choice, err);
 }
 
 static int setup(const Invocation *invocation, Error *err)
 {
-    if (check_names(&invocation->arguments, err) < 0 || install(invocation, err) < 0)
+    bool only_fetches = false;
+
+    if (option_flag(invocation, &FETCH_ONLY_OPTION, &only_fetches, err) < 0 ||
+        check_names(&invocation->arguments, err) < 0 || install(invocation, only_fetches, err) < 0)
         return -1;
-    for (size_t i = 0; i < invocation->arguments.count; i++)
+    for (size_t i = 0; !only_fetches && i < invocation->arguments.count; i++)
         boot_ahead(invocation, invocation->arguments.items[i]);
     log_info("%s is set up", option_text(invocation, &DATA_DIR_OPTION));
     return EXIT_SUCCESS;
@@ -172,10 +222,12 @@ const Command SETUP_COMMAND = {
     .arguments = "[TEMPLATE...]",
     .summary = "Fetch the kernel and the VMMs, and make the system templates",
     .details =
-        "It needs root and the network, and does only what is missing. Afterwards Berth runs offline.\n"
+        "It needs root and the network. Afterwards Berth runs offline. Run it again for Debian's security updates,\n"
+        "which new sandboxes get at once. Old runtimes are removed when no sandbox or snapshot needs them.\n"
         "The template \"base\" is always made. Name \"code-interpreter\" to add the one that E2B's run_code needs.",
     .arguments_max = SIZE_MAX,
-    .options = OPTIONS(&DATA_DIR_OPTION, &VMM_OPTION, &REQUIRE_KVM_OPTION, &FIRECRACKER_OPTION, &FIRECRACKER_URL_OPTION,
-                       &FIRECRACKER_SHA256_OPTION, &MIRROR_OPTION, &REFRESH_OPTION),
+    .options =
+        OPTIONS(&DATA_DIR_OPTION, &VMM_OPTION, &REQUIRE_KVM_OPTION, &FIRECRACKER_OPTION, &FIRECRACKER_URL_OPTION,
+                &FIRECRACKER_SHA256_OPTION, &MIRROR_OPTION, &REFRESH_OPTION, &OFFLINE_OPTION, &FETCH_ONLY_OPTION),
     .run = setup,
 };

@@ -1,6 +1,7 @@
 /* Directory trees from Debian's packages, by mmdebstrap, which checks their signatures. It needs root. */
 #pragma once
 
+#include "base/buffer.h"
 #include "base/error.h"
 
 /* The files of a package and of all that it depends on. No script of theirs runs. `mirror` may be null. */
@@ -12,3 +13,6 @@ int debian_extract(const char *package, const char *mirror, const char *tree, Er
  */
 int debian_install(const char *packages, const char *files, const char *script, const char *mirror, const char *tree,
                    Error *err);
+
+/* Appends "NAME VERSION" for each package that debian_install, or else debian_extract, would take today. */
+int debian_survey(const char *packages, bool installs, const char *mirror, Strings *versions, Error *err);

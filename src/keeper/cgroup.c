@@ -10,9 +10,6 @@
 #include "base/layout.h"
 #include "base/text.h"
 
-#define CGROUP_ROOT "/sys/fs/cgroup"
-#define HOST_LEAF "berth-host"
-
 enum {
     CPU_PERIOD_US = 100 * 1000,
     MOVE_ATTEMPTS = 5,
@@ -61,7 +58,8 @@ static int open_own_cgroup(const char *controller, Error *err)
         if (!line || !strstr(listed, wanted))
             continue;
 
-        AUTO(free) char *path = text_printf("%s%s%s", root, line, text_equal(basename(line), HOST_LEAF) ? "/.." : "");
+        AUTO(free)
+        char *path = text_printf("%s%s%s", root, line, text_equal(basename(line), CGROUP_HOST_LEAF) ? "/.." : "");
 
         /* A container may have its own cgroup mounted as the root, under the name that the host knows it by. */
         return directory_open(AT_FDCWD, file_exists(AT_FDCWD, path) ? path : root, err);
@@ -74,13 +72,13 @@ static int move_processes_aside(int own, Error *err)
     AUTO_BUFFER Buffer pids = {0};
     char *position;
 
-    if (directory_make(own, HOST_LEAF, 0755, err) < 0 || file_read(own, "cgroup.procs", MIB, &pids, err) < 0)
+    if (directory_make(own, CGROUP_HOST_LEAF, 0755, err) < 0 || file_read(own, "cgroup.procs", MIB, &pids, err) < 0)
         return -1;
     for (char *pid = strtok_r(buffer_text(&pids), "\n", &position); pid; pid = strtok_r(NULL, "\n", &position)) {
         if (text_equal(pid, "0"))
             return error_set(err, ERROR_PRECONDITION,
                              "processes of another PID namespace share this cgroup: start Berth in one of its own");
-        if (file_write_text(own, HOST_LEAF "/cgroup.procs", err, "%s", pid) < 0 && err->errnum != ESRCH)
+        if (file_write_text(own, CGROUP_HOST_LEAF "/cgroup.procs", err, "%s", pid) < 0 && err->errnum != ESRCH)
             return -1;
     }
     return 0;
@@ -107,9 +105,10 @@ static int delegate(int own, Error *err)
     return 0;
 }
 
-static int open_parent(Cgroups *cgroups, const char *controller, const char *name, Error *err)
+static int open_parent(Cgroups *cgroups, const char *controller, const char *home, const char *name, Error *err)
 {
-    AUTO_FD int own = open_own_cgroup(controller, err);
+    AUTO(free) char *path = home ? text_printf(CGROUP_ROOT "/%s%s", controller, home) : NULL;
+    AUTO_FD int own = path ? directory_open(AT_FDCWD, path, err) : open_own_cgroup(controller, err);
     int parent;
 
     if (own < 0 || (cgroups->is_unified && delegate(own, err) < 0) || directory_make(own, name, 0755, err) < 0 ||
@@ -121,13 +120,13 @@ static int open_parent(Cgroups *cgroups, const char *controller, const char *nam
     return cgroups->is_unified ? enable_controllers(parent, err) : 0;
 }
 
-int cgroups_open(Cgroups *cgroups, const char *name, Error *err)
+int cgroups_open(Cgroups *cgroups, const char *home, const char *name, Error *err)
 {
     struct statfs root;
 
     *cgroups = (Cgroups){.is_unified = statfs(CGROUP_ROOT, &root) == 0 && root.f_type == CGROUP2_SUPER_MAGIC};
     for (size_t i = 0; i < (cgroups->is_unified ? 1 : ARRAY_LEN(CONTROLLERS)); i++) {
-        if (open_parent(cgroups, cgroups->is_unified ? "" : CONTROLLERS[i], name, err) < 0) {
+        if (open_parent(cgroups, cgroups->is_unified ? "" : CONTROLLERS[i], home, name, err) < 0) {
             cgroups_close(cgroups, name);
             return error_wrap(err, "cannot set up cgroups under " CGROUP_ROOT);
         }

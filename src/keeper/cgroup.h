@@ -9,6 +9,9 @@
 
 #include "base/error.h"
 
+#define CGROUP_ROOT "/sys/fs/cgroup"
+#define CGROUP_HOST_LEAF "berth-host"
+
 enum {
     CGROUP_HIERARCHIES_MAX = 3,
 };
@@ -24,8 +27,8 @@ typedef struct {
     uint32_t tasks, cpu_percent;
 } CgroupLimits;
 
-/* For the monitor. `name` tells this installation from others. */
-int cgroups_open(Cgroups *cgroups, const char *name, Error *err);
+/* For the monitor. `name` tells this installation from others. It goes below `home` (home.h), unless that is null. */
+int cgroups_open(Cgroups *cgroups, const char *home, const char *name, Error *err);
 /* Removes what killed keepers left. */
 void cgroups_sweep(const Cgroups *cgroups);
 /* Also removes the installation's directory, if no VMM is left in it. */

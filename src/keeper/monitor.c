@@ -13,6 +13,7 @@
 #include "base/process.h"
 #include "base/socket.h"
 #include "base/text.h"
+#include "keeper/home.h"
 #include "keeper/keeper.h"
 #include "keeper/privilege.h"
 #include "keeper/unpacking.h"
@@ -24,7 +25,9 @@ enum {
 typedef struct {
     const MonitorChild *child;
     Cgroups cgroups;
+    Home home;
     int signals, requests;
+    int renewal; /* the connection that waits for the child to stop, or -1 */
     pid_t server;
     int64_t started_at;
     bool is_stopping;
@@ -44,7 +47,7 @@ static void start_keeper(const Monitor *monitor, const MonitorRequest *request, 
         return;
     }
 
-    pid_t keeper = fork();
+    pid_t keeper = home_fork(&monitor->home);
 
     if (keeper == 0)
         keeper_run(request, &monitor->cgroups, fds->fds[0], fds->fds[1]);
@@ -90,6 +93,9 @@ static int become_server(Monitor *monitor, int requests, pid_t parent)
     fd_close(&monitor->requests);
     for (size_t i = 0; i < monitor->cgroups.count; i++)
         fd_close(&monitor->cgroups.parents[i]);
+    home_close(&monitor->home);
+    if (child->renew)
+        close(child->renewals);
     /* Without a controlling terminal it cannot type into root's. */
     setsid();
     umask(077);
@@ -157,10 +163,23 @@ static void handle_signals(Monitor *monitor)
     }
 }
 
+static void begin_renewal(Monitor *monitor)
+{
+    const MonitorChild *child = monitor->child;
+    AUTO_FD int connection = accept4(child->renewals, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+
+    if (connection < 0 || monitor->renewal >= 0 || !child->renew(child->context, connection))
+        return;
+    monitor->renewal = fd_take(&connection);
+    kill(monitor->server, SIGTERM);
+}
+
 static int supervise(Monitor *monitor, Error *err)
 {
     for (;;) {
-        struct pollfd fds[] = {{monitor->signals, POLLIN, 0}, {monitor->requests, POLLIN, 0}};
+        struct pollfd fds[] = {{monitor->signals, POLLIN, 0},
+                               {monitor->requests, POLLIN, 0},
+                               {monitor->child->renew ? monitor->child->renewals : -1, POLLIN, 0}};
         char ending[64];
         int status = 0;
 
@@ -168,11 +187,19 @@ static int supervise(Monitor *monitor, Error *err)
             return -1;
         if (fds[1].revents)
             serve_request(monitor);
+        if (fds[2].revents)
+            begin_renewal(monitor);
         if (!fds[0].revents)
             continue;
         handle_signals(monitor);
         if (!reap_children(monitor, &status))
             continue;
+        if (monitor->renewal >= 0 && !monitor->is_stopping) {
+            fd_close(&monitor->renewal);
+            if (start_server(monitor, err) < 0)
+                return -1;
+            continue;
+        }
         if (WIFEXITED(status))
             return WEXITSTATUS(status);
         process_describe_end(status, ending, sizeof ending);
@@ -199,11 +226,12 @@ static int name_cgroup(const MonitorChild *child, char *name, size_t size, Error
 
 int monitor_run(const MonitorChild *child, Error *err)
 {
-    Monitor monitor = {.child = child, .signals = -1, .requests = -1};
+    Monitor monitor = {.child = child, .signals = -1, .requests = -1, .renewal = -1};
     sigset_t handled, before;
     char name[64];
 
-    if (name_cgroup(child, name, sizeof name, err) < 0 || cgroups_open(&monitor.cgroups, name, err) < 0)
+    if (name_cgroup(child, name, sizeof name, err) < 0 || cgroups_open(&monitor.cgroups, child->home, name, err) < 0 ||
+        (child->home && home_open(&monitor.home, child->home, err) < 0))
         return -1;
     cgroups_sweep(&monitor.cgroups);
     sigemptyset(&handled);
@@ -222,6 +250,8 @@ int monitor_run(const MonitorChild *child, Error *err)
         result = supervise(&monitor, err);
     fd_close(&monitor.signals);
     fd_close(&monitor.requests);
+    fd_close(&monitor.renewal);
+    home_close(&monitor.home);
     cgroups_close(&monitor.cgroups, name);
     sigprocmask(SIG_SETMASK, &before, NULL);
     if (monitor.is_stopping && !child->restarts)

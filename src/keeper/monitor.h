@@ -11,7 +11,14 @@ typedef struct {
     int (*prepare)(void *context, Error *err);
     int (*run)(void *context, int monitor_fd);
     void *context;
-    bool restarts; /* if the child is killed or crashes */
+    bool restarts;    /* if the child is killed or crashes */
+    const char *home; /* the keepers' cgroup (home.h), or null for our own */
+    /*
+     * If not null, it gets each connection to the socket `renewals`. If it gives true, the child is stopped and started
+     * again, and the connection is closed in between.
+     */
+    bool (*renew)(void *context, int connection);
+    int renewals;
 } MonitorChild;
 
 /*

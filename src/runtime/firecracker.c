@@ -74,7 +74,14 @@ int fetch_firecracker(const char *url, const char *sha256, Error *err)
     if (archive_extract(buffer_bytes(&archive), name, DOWNLOAD_MAX, &program, err) < 0 || part_begin(err) < 0 ||
         file_create(AT_FDCWD, SCRATCH_PART "/" PART_FIRECRACKER, buffer_bytes(&program), 0755, err) < 0)
         return -1;
-    return part_commit(PART_FIRECRACKER, err);
+    return part_commit(PART_FIRECRACKER, err) < 0 ? -1 : part_note_origin(PART_FIRECRACKER, FIRECRACKER_VERSION, err);
+}
+
+bool firecracker_is_current(void)
+{
+    AUTO(free) char *origin = part_origin(PART_FIRECRACKER);
+
+    return origin ? text_equal(origin, FIRECRACKER_VERSION) : part_exists(PART_FIRECRACKER);
 }
 
 int gather_firecracker(const char *path, Error *err)

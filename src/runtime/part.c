@@ -10,6 +10,7 @@
 #include "base/wait.h"
 
 #define FILE_DIGEST "digest"
+#define FILE_ORIGIN "origin"
 
 int part_begin(Error *err)
 {
@@ -69,6 +70,23 @@ int part_digest(const char *name, DigestText *digest, Error *err)
         return error_set(err, ERROR_PRECONDITION, "%s is not installed (berth setup)", name);
     return file_read_text(AT_FDCWD, layout_path(DIR_PARTS, name, FILE_DIGEST).text, digest->text, sizeof digest->text,
                           err);
+}
+
+int part_note_origin(const char *name, const char *origin, Error *err)
+{
+    AUTO_FD int dir = directory_open(AT_FDCWD, layout_path(DIR_PARTS, name, NULL).text, err);
+
+    return dir < 0 ? -1 : file_replace(dir, FILE_ORIGIN, bytes_of_text(origin), 0644, err);
+}
+
+char *part_origin(const char *name)
+{
+    AUTO_BUFFER Buffer origin = {0};
+    Error absent;
+
+    if (file_read(AT_FDCWD, layout_path(DIR_PARTS, name, FILE_ORIGIN).text, MIB, &origin, &absent) < 0)
+        return NULL;
+    return text_duplicate(buffer_text(&origin));
 }
 
 int part_add_file(const char *tree, const char *path, const char *name, Error *err)

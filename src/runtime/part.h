@@ -25,6 +25,13 @@ bool part_exists(const char *name);
 int directory_digest(const char *directory, DigestText *digest, Error *err);
 int part_digest(const char *name, DigestText *digest, Error *err);
 
+/*
+ * A part's origin says what it was made from, such as the versions of Debian's packages. It does not count toward the
+ * digest. Reading gives null for a part that has none, and the caller frees the rest.
+ */
+int part_note_origin(const char *name, const char *origin, Error *err);
+char *part_origin(const char *name);
+
 /* Copies a file into SCRATCH_PART. The path, and any link on it, is taken as inside `tree`. */
 int part_add_file(const char *tree, const char *path, const char *name, Error *err);
 /* Copies the libraries that ldd listed. */

@@ -6,6 +6,7 @@
 
 #include "base/embed.h"
 #include "base/file.h"
+#include "base/log.h"
 #include "base/text.h"
 #include "image/archive.h"
 #include "runtime/fetch.h"
@@ -97,4 +98,29 @@ int runtime_prepare(const char *prefix, const char *vmm_part, const char *firecr
     if (file_exists(AT_FDCWD, path.text))
         return 0;
     return assemble(firecracker ? SCRATCH_PART : layout_path(DIR_PARTS, vmm_part, NULL).text, path.text, err);
+}
+
+/* It leaves its name first, so that a crash cannot leave half of it there. */
+static int remove_runtime(const char *id, Error *err)
+{
+    if (tree_remove(AT_FDCWD, SCRATCH_RUNTIME, err) < 0)
+        return -1;
+    if (rename(layout_path(DIR_RUNTIMES, id, NULL).text, SCRATCH_RUNTIME) < 0)
+        return error_system(err, "remove the runtime %s", id);
+    log_info("removed the runtime %s, which nothing needs", id);
+    return tree_remove(AT_FDCWD, SCRATCH_RUNTIME, err);
+}
+
+int runtimes_keep_only(const Strings *ids, Error *err)
+{
+    AUTO_STRINGS Strings names = {0};
+
+    if (directory_list(AT_FDCWD, DIR_RUNTIMES, &names, err) < 0)
+        return -1;
+    for (size_t i = 0; i < names.count; i++) {
+        if (id_is_valid(names.items[i], "") && !strings_contain(ids, names.items[i]) &&
+            remove_runtime(names.items[i], err) < 0)
+            return -1;
+    }
+    return 0;
 }

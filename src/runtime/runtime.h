@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "base/buffer.h"
 #include "base/error.h"
 #include "base/id.h"
 
@@ -13,3 +14,6 @@
  */
 int runtime_prepare(const char *prefix, const char *vmm_part, const char *firecracker, Id *id, Id *vmm_digest,
                     Error *err);
+
+/* Removes all the others. */
+int runtimes_keep_only(const Strings *ids, Error *err);

@@ -92,6 +92,14 @@ static void gather(const SystemTemplate *template, Buffer *packages, Buffer *scr
     }
 }
 
+char *system_template_packages(const SystemTemplate *template)
+{
+    AUTO_BUFFER Buffer packages = {0}, script = {0};
+
+    gather(template, &packages, &script);
+    return text_duplicate(buffer_text(&packages));
+}
+
 static DigestText recipe_digest(const SystemTemplate *template)
 {
     AUTO_BUFFER Buffer inputs = {0}, script = {0};

@@ -24,6 +24,9 @@ const SystemTemplate *system_template_find(const char *name, Error *err);
 /* Its names, description and config. */
 json_t *system_template_recipe(const SystemTemplate *template);
 
+/* With commas between. The caller frees it. */
+char *system_template_packages(const SystemTemplate *template);
+
 /* False if there is no image, or if it was made from another recipe. */
 bool system_template_is_current(const SystemTemplate *template);
 /* Puts the image into DIR_IMAGES, as the server's. */

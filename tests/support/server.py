@@ -38,9 +38,9 @@ def copy_installation(source, target):
 
 
 def clean_environment(**variables):
-    """With a DNS server on loopback, so that no gateway ever turns to the machine's own."""
+    """With a DNS server on loopback, so that no gateway ever turns to the machine's own. Nor does setup."""
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("BERTH_")}
-    return {**inherited, "BERTH_DNS": NO_DNS, **variables}
+    return {**inherited, "BERTH_DNS": NO_DNS, "BERTH_OFFLINE": "true", "BERTH_CONFIG": "/dev/null", **variables}
 
 
 class Server:
@@ -122,6 +122,7 @@ class Server:
             # With no records, the next server takes every machine for an orphan.
             for file in self.data_dir.glob("state/records.db*"):
                 file.unlink()
-            subprocess.run([self.program, "setup", "--data-dir", self.data_dir], check=True, capture_output=True)
+            setup = [self.program, "setup", "--data-dir", self.data_dir]
+            subprocess.run(setup, check=True, capture_output=True, env=clean_environment())
             self.start().stop()
         shutil.rmtree(self.data_dir)
