@@ -1,9 +1,12 @@
 #include "front/links.h"
 
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <sys/eventfd.h>
 #include <sys/queue.h>
 
 #include "base/log.h"
+#include "base/socket.h"
 #include "base/text.h"
 #include "store/routing.h"
 
@@ -13,6 +16,8 @@ enum {
     CONNECT_TIMEOUT = 3 * 1000,
     PROBE_TIMEOUT = 2 * 1000,
     PROBE_BODY_MAX = 4096,
+    KEEPALIVE_SECONDS = 10,
+    KEEPALIVE_PROBES = 3,
     WATCH_INTERVAL = 500,
     RENEWAL_GRACE = 10 * 1000, /* after an outage of the records, in which no worker could renew its lease */
 };
@@ -162,6 +167,15 @@ static bool is_sound(const Link *link, bool must_answer)
                             wait_or_cancel(wait_for(PROBE_TIMEOUT), link->lifeline), &err) == 200;
 }
 
+/* A worker can be cut off from this pod alone, and then its lease does not end. */
+static void keep_alive(int fd)
+{
+    socket_set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
+    socket_set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, KEEPALIVE_SECONDS);
+    socket_set_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, KEEPALIVE_SECONDS);
+    socket_set_option(fd, IPPROTO_TCP, TCP_KEEPCNT, KEEPALIVE_PROBES);
+}
+
 int link_open(Link *link, Links *links, const Id *worker, const char *address, bool must_answer, Error *err)
 {
     Origin origin = {.is_tls = true};
@@ -170,10 +184,14 @@ int link_open(Link *link, Links *links, const Id *worker, const char *address, b
         return -1;
     if (link->client && !is_sound(link, must_answer))
         http_client_free(TAKE(link->client));
+    if (link->client)
+        return 0;
+    link->client =
+        http_client_connect(&origin, links->tls, wait_or_cancel(wait_for(CONNECT_TIMEOUT), link->lifeline), err);
     if (!link->client)
-        link->client =
-            http_client_connect(&origin, links->tls, wait_or_cancel(wait_for(CONNECT_TIMEOUT), link->lifeline), err);
-    return link->client ? 0 : -1;
+        return -1;
+    keep_alive(link->client->stream.fd);
+    return 0;
 }
 
 static void release(Link *link)

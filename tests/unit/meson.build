@@ -9,6 +9,7 @@ unit_tests = [
   'file',
   'firecracker',
   'frame',
+  'front',
   'json',
   'layer',
   'log',
