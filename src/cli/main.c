@@ -69,6 +69,7 @@ static const Command *const COMMANDS[] = {
     &ENV_COMMAND,
     &INFO_COMMAND,
     &API_COMMAND,
+    &CONTROLLER_COMMAND,
     NULL,
 };
 

@@ -35,6 +35,7 @@ cli_sources = files(
   'client/terminal.c',
   'client/upload.c',
   'cluster/api.c',
+  'cluster/controller.c',
   'cluster/settings.c',
   'command.c',
   'completion.c',

@@ -73,7 +73,7 @@ void audit_record(void *context, const Id *tenant, const Id *id, const json_t *e
 {
     Control *control = context;
     Error err;
-    AUTO(sandbox_unref) Sandbox *sandbox = registry_find(&(Caller){control, *tenant, false}, id->text, &err);
+    AUTO(sandbox_unref) Sandbox *sandbox = registry_find(&(Caller){control, .tenant = *tenant}, id->text, &err);
 
     telemetry_count_egress(entries);
     for (size_t first = 0; first < json_array_size(entries); first += ENTRIES_PER_TRANSACTION) {

@@ -9,7 +9,6 @@
 
 enum {
     DEFAULT_VCPUS = 2,
-    DEFAULT_MEMORY_MIB = 1024,
     DEFAULT_DISK_MIB = 10 * 1024,
 };
 

@@ -18,11 +18,13 @@ typedef struct ImageSettings ImageSettings;
 typedef struct {
     Control *control;
     Id tenant;
-    bool is_operator; /* may also manage tenants */
+    bool is_operator;   /* may also manage tenants */
+    bool is_controller; /* may also change what Kubernetes resources own */
 } Caller;
 
 enum {
     MEMORY_MIB_MIN = 256,
+    DEFAULT_MEMORY_MIB = 1024,
     DISK_MIB_MIN = 64,
 };
 

@@ -119,7 +119,7 @@ int port_admit(Control *control, const char *sandbox_id, uint16_t port, const ch
 
     if (!sandbox)
         return sandbox_not_found(sandbox_id, err);
-    *grant = (PortGrant){{control, sandbox->tenant, false}, sandbox->id, port, .is_by_name = true};
+    *grant = (PortGrant){{control, .tenant = sandbox->tenant}, sandbox->id, port, .is_by_name = true};
 
     int admitted = admit_by_record(sandbox, token, grant, err);
 

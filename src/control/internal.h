@@ -233,7 +233,6 @@ Action term_due_action(const SandboxRecord *record, int64_t now);
 
 /* tenants.c. The first is for the transaction that has just written the change. */
 int quota_check(Database *store, const char *id, bool is_new, Error *err);
-int quota_check_pools(Database *store, const char *id, Error *err);
 int quota_charge_storage(Database *store, const char *id, uint64_t bytes, Error *err);
 int quota_storage_left(Database *store, const char *id, uint64_t *bytes, Error *err);
 

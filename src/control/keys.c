@@ -31,7 +31,7 @@ int key_authenticate(Control *control, const char *key, Caller *caller, Error *e
 
     FOR_EACH (operators, control->config.operator_keys) {
         if (secrets_equal(operators->text, digest.text)) {
-            *caller = (Caller){control, id_of(DEFAULT_TENANT), true};
+            *caller = (Caller){control, id_of(DEFAULT_TENANT), .is_operator = true};
             return 0;
         }
     }

@@ -4,9 +4,11 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "control/internal.h"
+#include "control/managed.h"
 #include "control/snapshots.h"
 #include "control/start.h"
 #include "control/templates.h"
+#include "control/tenants.h"
 
 enum {
     REVIEW_INTERVAL = 1000,
@@ -55,7 +57,8 @@ int pool_set(const Caller *caller, const char *template, int64_t replicas, Machi
 
     AUTO(sql_rollback) Database *transaction = sql_begin(control->store, err);
 
-    if (!transaction || table_put(control->store, &POOLS, record, err) < 0 ||
+    if (!transaction || managed_check(caller, MANAGED_POOL, record->template, err) < 0 ||
+        table_put(control->store, &POOLS, record, err) < 0 ||
         quota_check_pools(control->store, caller->tenant.text, err) < 0 || sql_commit(TAKE(transaction), err) < 0)
         return -1;
     notifier_notify(&control->pools_changed);
@@ -78,7 +81,7 @@ int pool_list(const Caller *caller, Records *records, Error *err)
 
 int pool_delete(const Caller *caller, const char *template, PoolRecord *record, Error *err)
 {
-    if (pool_get(caller, template, record, err) < 0 ||
+    if (pool_get(caller, template, record, err) < 0 || managed_check(caller, MANAGED_POOL, record->template, err) < 0 ||
         store_delete_pool(caller->control->store, caller->tenant.text, record->template, err) < 0)
         return -1;
     notifier_notify(&caller->control->pools_changed);

@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "control/internal.h"
+#include "control/managed.h"
 #include "policy/policy.h"
 
 enum {
@@ -170,8 +171,8 @@ static int record_write(const Caller *caller, Prepare *prepare, const char *refe
 
     if (seen != 0)
         return MIN(seen, 0);
-    if (prepare(caller, reference, record, err) < 0 || fill(control, content, record, err) < 0 ||
-        table_put(control->store, &SECRETS, record, err) < 0 ||
+    if (prepare(caller, reference, record, err) < 0 || managed_check(caller, MANAGED_SECRET, record->name, err) < 0 ||
+        fill(control, content, record, err) < 0 || table_put(control->store, &SECRETS, record, err) < 0 ||
         (id_is_set(&key->key) && table_put(control->store, &SECRET_WRITES,
                                            &(SecretWriteRecord){*key, record->id, record->updated_at}, err) < 0))
         return -1;
@@ -213,6 +214,7 @@ int secret_delete(const Caller *caller, const char *reference, Error *err)
     AUTO_RECORD(secret_record) SecretRecord record = {0};
 
     if (secret_get(caller, reference, &record, err) < 0 ||
+        managed_check(caller, MANAGED_SECRET, record.name, err) < 0 ||
         store_delete_secret(caller->control->store, record.id.text, err) < 0)
         return -1;
     return take_effect(caller, &record, err);

@@ -4,6 +4,7 @@
 
 #include "base/digest.h"
 #include "base/text.h"
+#include "control/managed.h"
 #include "control/snapshots.h"
 #include "control/source.h"
 #include "control/start.h"
@@ -44,7 +45,7 @@ int template_parse(const char *text, TemplateReference *reference, Error *err)
                      text);
 }
 
-static bool matches(const TemplateRecord *record, const TemplateReference *reference)
+bool template_matches(const TemplateRecord *record, const TemplateReference *reference)
 {
     return id_is_set(&reference->digest) ? text_after(record->digest.text, reference->digest.text) != NULL
                                          : text_equal(record->tag, *reference->tag ? reference->tag : DEFAULT_TAG);
@@ -65,7 +66,7 @@ int template_resolve(const Caller *caller, const char *text, TemplateRecord *rec
     for (size_t i = 0; i < candidates.count; i++) {
         const TemplateRecord *candidate = (TemplateRecord *)candidates.items + i;
 
-        if (!matches(candidate, &reference))
+        if (!template_matches(candidate, &reference))
             continue;
         record_copy(&TEMPLATES, candidate, record);
         if (id_is_set(&reference.digest))
@@ -119,7 +120,7 @@ static int read_publication(const Caller *caller, const Publication *publication
         return error_field(err, ERROR_INVALID, "description", "description is longer than %d bytes", DESCRIPTION_MAX);
     if (!*target->tag)
         TEXT_COPY(target->tag, DEFAULT_TAG);
-    return 0;
+    return publication->is_system ? 0 : managed_check(caller, MANAGED_TEMPLATE, target->name, err);
 }
 
 int template_check_publication(const Caller *caller, const Publication *publication, Error *err)
@@ -238,6 +239,7 @@ int template_delete(const Caller *caller, const char *text, bool is_system, Erro
     size_t deleted = 0, others = 0;
 
     if (check_owner(caller, is_system, err) < 0 || template_parse(text, &reference, err) < 0 ||
+        (!is_system && managed_check(caller, MANAGED_TEMPLATE, reference.name, err) < 0) ||
         store_list_templates(control->store, caller->tenant.text, reference.name, &records, err) < 0)
         return -1;
     if (is_system && text_equal(reference.name, BASE_TEMPLATE))
@@ -245,7 +247,7 @@ int template_delete(const Caller *caller, const char *text, bool is_system, Erro
     for (size_t i = 0; i < records.count; i++) {
         const TemplateRecord *record = (TemplateRecord *)records.items + i;
 
-        if ((*reference.tag || id_is_set(&reference.digest)) && !matches(record, &reference))
+        if ((*reference.tag || id_is_set(&reference.digest)) && !template_matches(record, &reference))
             continue;
         if (id_is_set(&record->tenant) == is_system)
             others++;

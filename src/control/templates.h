@@ -32,6 +32,8 @@ typedef struct {
 
 /* Takes NAME, NAME:TAG or NAME@sha256:PREFIX. */
 int template_parse(const char *text, TemplateReference *reference, Error *err);
+/* For a record of the reference's name. */
+bool template_matches(const TemplateRecord *record, const TemplateReference *reference);
 
 /* A bare NAME means its tag "latest". A release that is found by digest has no tag. */
 int template_resolve(const Caller *caller, const char *reference, TemplateRecord *record, Error *err);

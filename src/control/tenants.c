@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "control/internal.h"
+#include "control/managed.h"
 
 static int check_operator(const Caller *caller, Error *err)
 {
@@ -73,7 +74,8 @@ int tenant_erase(const Caller *caller, const char *id, TenantRecord *record, Err
     if (text_equal(id, DEFAULT_TENANT))
         return error_set(err, ERROR_PRECONDITION,
                          "the tenant \"" DEFAULT_TENANT "\" is the operator's own, and cannot be erased");
-    if (store_begin_erasing(store, id, err) < 0 || sql_make_durable(store, err) < 0)
+    if (managed_check_tenant(store, id, err) < 0 || store_begin_erasing(store, id, err) < 0 ||
+        sql_make_durable(store, err) < 0)
         return -1;
     record->is_erasing = true;
     collector_request(caller->control, &record->id);

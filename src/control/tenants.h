@@ -18,5 +18,6 @@ int tenant_usage(const Caller *caller, const TenantRecord *record, TenantAmounts
 /* Its keys stop working at once. The tenant is gone when all that it owned is. */
 int tenant_erase(const Caller *caller, const char *id, TenantRecord *record, Error *err);
 
-/* For the command line too. */
+/* For the command line and the controller too. */
 int tenant_ensure(Database *store, const char *id, TenantRecord *record, Error *err);
+int quota_check_pools(Database *store, const char *id, Error *err);

@@ -164,6 +164,12 @@ static const char *const MIGRATIONS[] = {
 
     "ALTER TABLE sandboxes ADD COLUMN origin TEXT NOT NULL DEFAULT '';"
     "ALTER TABLE snapshots ADD COLUMN origin TEXT NOT NULL DEFAULT '';",
+
+    "CREATE TABLE managed ("
+    "  tenant TEXT NOT NULL REFERENCES tenants ON DELETE CASCADE, kind TEXT NOT NULL, name TEXT NOT NULL,"
+    "  owner TEXT NOT NULL, version TEXT NOT NULL, build TEXT NOT NULL, result TEXT NOT NULL, failure TEXT,"
+    "  failures BIGINT NOT NULL, failed_at BIGINT NOT NULL, created_at BIGINT NOT NULL,"
+    "  PRIMARY KEY (tenant, kind, name));",
 };
 
 static bool read_version(void *version, const SqlValue *row)

@@ -149,8 +149,8 @@ class Host(Machine):
 
 
 class ControlPlane(Host):
-    def __init__(self, directory):
-        super().__init__("control-plane", 2, directory)
+    def __init__(self, directory, number=2):
+        super().__init__("control-plane", number, directory)
         self.url, self.token = f"https://{self.address}:6443", uuid.uuid4().hex
         self.ca = self.directory / "apiserver.crt"  # it makes this itself, with its issuer at the end
         config = {

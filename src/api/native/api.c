@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "control/keys.h"
+#include "control/managed.h"
 #include "control/requests.h"
 #include "http/observation.h"
 #include "http/rest.h"
@@ -33,10 +34,27 @@ static Observation identify(Request *request)
     return observation;
 }
 
+/* Only a worker asks its peers for a certificate, and only the controller has one and speaks for no client. */
+static bool authenticate_controller(Request *request)
+{
+    HttpExchange *exchange = request->exchange;
+    const char *tenant = http_header(exchange->head, CONTROLLER_TENANT_HEADER);
+    const SSL *tls = exchange->reader->stream->tls;
+
+    if (!tenant || !id_is_valid(tenant, "") || exchange->is_forwarded || !tls || !SSL_get0_peer_certificate(tls))
+        return false;
+    request->caller.tenant = id_of(tenant);
+    request->caller.is_controller = true;
+    http_trust(exchange);
+    return true;
+}
+
 static int authenticate(Request *request, Error *err)
 {
     const char *key = request_bearer(request);
 
+    if (authenticate_controller(request))
+        return 0;
     key = key ? key : http_header(request->exchange->head, "X-API-Key");
     if (!key)
         return error_set(err, ERROR_UNAUTHORIZED, "send an API key as \"Authorization: Bearer KEY\"");

@@ -84,8 +84,6 @@ spec:
               properties:
                 observedGeneration: { type: integer, format: int64 }
                 build: { type: string, description: 'The latest build, for "berth build logs".' }
-                buildGeneration: { type: integer, format: int64, description: The generation that it is of. }
-                attempts: { type: integer, description: How many builds that generation has had. }
                 release: { type: string, description: What the template's name means now. }
                 conditions:
                   type: array

@@ -19,7 +19,7 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     resourceNames: [{{ $name }}-controller]
-    verbs: [list, watch, update]
+    verbs: [get, update]
   - apiGroups: [""]
     resources: [podtemplates]
     resourceNames: [{{ $name }}-pool]
