@@ -70,6 +70,7 @@ static const Command *const COMMANDS[] = {
     &INFO_COMMAND,
     &API_COMMAND,
     &CONTROLLER_COMMAND,
+    &WORKER_COMMAND,
     NULL,
 };
 

@@ -37,6 +37,7 @@ cli_sources = files(
   'cluster/api.c',
   'cluster/controller.c',
   'cluster/settings.c',
+  'cluster/worker.c',
   'command.c',
   'completion.c',
   'config.c',

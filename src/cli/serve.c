@@ -1,4 +1,6 @@
 /* `berth serve`: reads the settings and binds the port as root, then becomes the monitor of server.c. */
+#include "cli/serve.h"
+
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -6,14 +8,8 @@
 #include "base/host.h"
 #include "base/log.h"
 #include "base/text.h"
-#include "cli/choice.h"
 #include "cli/commands.h"
-#include "cli/egress.h"
-#include "cli/image_settings.h"
-#include "cli/installation.h"
-#include "cli/monitoring.h"
 #include "cli/renewal.h"
-#include "cli/server.h"
 #include "cli/systemd.h"
 #include "control/keys.h"
 #include "keeper/monitor.h"
@@ -25,23 +21,22 @@ enum {
     CONNECTIONS_MAX = 64 * 1024,
 };
 
-static const Option MAX_CPUS_OPTION = {"max-cpus", 0, "N", "the most vCPUs of one sandbox", "32"};
-static const Option MAX_MEMORY_OPTION = {"max-memory", 0, "SIZE",
-                                         "the most memory of one sandbox (default: the machine's)", NULL};
-static const Option MAX_DISK_OPTION = {"max-disk", 0, "SIZE", "the largest disk of one sandbox", "128G"};
-static const Option MAX_CONNECTIONS_OPTION = {"max-connections", 0, "N", "how many clients can be connected", "4096"};
-static const Option MEMORY_RESERVE_OPTION = {"memory-reserve", 0, "SIZE",
-                                             "start no VM while the machine has less available", "256M"};
-static const Option OUTPUT_LIMIT_OPTION = {"output-limit", 0, "SIZE", "how much of each command's output is kept",
-                                           "256M"};
-static const Option CACHE_SIZE_OPTION = {"cache-size", 0, "SIZE",
-                                         "the disk for snapshots that are kept ready to restore", "4G"};
-static const Option EGRESS_DEFAULT_OPTION = {"egress-default", 0, "allow|deny",
-                                             "whether a sandbox with no policy reaches public addresses", "allow"};
-static const Option EGRESS_LOG_RETENTION_OPTION = {"egress-log-retention", 0, "DURATION",
-                                                   "how long a deleted sandbox's egress log is kept", "7d"};
-static const Option SECRETS_KEY_OPTION = {
-    "secrets-key", 0, "FILE", "what secrets are encrypted with (default: one made in the data directory)", NULL};
+const Option MAX_CPUS_OPTION = {"max-cpus", 0, "N", "the most vCPUs of one sandbox", "32"};
+const Option MAX_MEMORY_OPTION = {"max-memory", 0, "SIZE", "the most memory of one sandbox (default: the machine's)",
+                                  NULL};
+const Option MAX_DISK_OPTION = {"max-disk", 0, "SIZE", "the largest disk of one sandbox", "128G"};
+const Option MAX_CONNECTIONS_OPTION = {"max-connections", 0, "N", "how many clients can be connected", "4096"};
+const Option MEMORY_RESERVE_OPTION = {"memory-reserve", 0, "SIZE", "start no VM while the machine has less available",
+                                      "256M"};
+const Option OUTPUT_LIMIT_OPTION = {"output-limit", 0, "SIZE", "how much of each command's output is kept", "256M"};
+const Option CACHE_SIZE_OPTION = {"cache-size", 0, "SIZE", "the disk for snapshots that are kept ready to restore",
+                                  "4G"};
+const Option EGRESS_DEFAULT_OPTION = {"egress-default", 0, "allow|deny",
+                                      "whether a sandbox with no policy reaches public addresses", "allow"};
+const Option EGRESS_LOG_RETENTION_OPTION = {"egress-log-retention", 0, "DURATION",
+                                            "how long a deleted sandbox's egress log is kept", "7d"};
+const Option SECRETS_KEY_OPTION = {"secrets-key", 0, "FILE",
+                                   "what secrets are encrypted with (default: one made in the data directory)", NULL};
 static const Option CGROUP_OPTION = {"cgroup", 0, "NAME",
                                      "keep sandboxes in this cgroup, as in /a/b (default: the server's)", NULL};
 static const Option PRIVATE_OPTION = {"private", 0, NULL, "serve \"berth run\" only, and exit after the last one",
@@ -86,11 +81,9 @@ static int read_settings(const Invocation *invocation, ServerSettings *settings,
 {
     if (monitoring_configure_log(invocation, err) < 0 || read_limits(invocation, settings, err) < 0 ||
         read_policy_settings(invocation, settings, err) < 0 ||
-        image_settings_read(invocation, &settings->images, err) < 0 ||
-        egress_read_options(invocation, &settings->egress, err) < 0 ||
-        option_flag(invocation, &PRIVATE_OPTION, &settings->is_private, err) < 0)
+        image_settings_read(invocation, &settings->images, err) < 0)
         return -1;
-    return site_read(&settings->site, invocation, settings->is_private, err);
+    return egress_read_options(invocation, &settings->egress, err);
 }
 
 static int read_keys(ControlConfig *config, Error *err)
@@ -120,8 +113,7 @@ static int listen_and_announce(ServerSettings *settings, Error *err)
     return file_replace(AT_FDCWD, FILE_SERVER, bytes_of_text(text), 0644, err);
 }
 
-/* Connections are capped so that they cannot take the descriptors that sandboxes need. */
-static void fit_descriptors(ServerSettings *settings)
+void serve_fit_descriptors(uint32_t *connections_max)
 {
     struct rlimit limit;
 
@@ -132,9 +124,9 @@ static void fit_descriptors(ServerSettings *settings)
 
     rlim_t most = limit.rlim_max * 7 / 8 / DESCRIPTORS_PER_CONNECTION;
 
-    if (most < settings->connections_max) {
-        settings->connections_max = (uint32_t)most;
-        log_warning("the limit on open files allows only %u connections", settings->connections_max);
+    if (most < *connections_max) {
+        *connections_max = (uint32_t)most;
+        log_warning("the limit on open files allows only %u connections", *connections_max);
     }
 }
 
@@ -150,6 +142,22 @@ static int choose_vmm(Choice *choice, ControlConfig *config, Error *err)
     config->node.requires_kvm = choice->requires_kvm;
     config->vmm_reason = buffer_text(&choice->reason);
     return 0;
+}
+
+int serve_prepare(const Invocation *invocation, ServerSettings *settings, Choice *choice, Error *err)
+{
+    AUTO_FD int lock = -1;
+
+    if (read_settings(invocation, settings, err) < 0 || choice_read_options(choice, invocation, err) < 0 ||
+        installation_enter(invocation, false, err) < 0 || (lock = installation_lock_server(err)) < 0)
+        return -1;
+    unlink(FILE_SERVER);
+    log_as_service();
+    serve_fit_descriptors(&settings->connections_max);
+    if (read_keys(&settings->control, err) < 0 || choose_vmm(choice, &settings->control, err) < 0)
+        return -1;
+    settings->choice = choice;
+    return fd_take(&lock);
 }
 
 static bool renew(void *context, int connection)
@@ -178,24 +186,22 @@ static int monitor(const Invocation *invocation, ServerSettings *settings, Error
 
 static int serve(const Invocation *invocation, Error *err)
 {
-    AUTO_SERVER_SETTINGS ServerSettings settings = {.site = SITE_NONE, .clients_lock = -1, .metrics_listener = -1};
+    AUTO_SERVER_SETTINGS ServerSettings settings = SERVER_SETTINGS_NONE;
     AUTO_CHOICE Choice choice = {0};
     AUTO_FD int lock = -1;
 
-    if (read_settings(invocation, &settings, err) < 0 || choice_read_options(&choice, invocation, err) < 0 ||
-        installation_enter(invocation, false, err) < 0 || (lock = installation_lock_server(err)) < 0)
+    if (option_flag(invocation, &PRIVATE_OPTION, &settings.is_private, err) < 0 ||
+        site_read(&settings.site, invocation, settings.is_private, err) < 0 ||
+        (lock = serve_prepare(invocation, &settings, &choice, err)) < 0)
         return -1;
-    unlink(FILE_SERVER);
-    log_as_service();
-    fit_descriptors(&settings);
-    if (read_keys(&settings.control, err) < 0 || choose_vmm(&choice, &settings.control, err) < 0 ||
-        (settings.is_private &&
+    /* If a worker had the directory before, its lease would hold every VM still. */
+    unlink(FILE_LEASE);
+    if ((settings.is_private &&
          (settings.clients_lock = file_open(AT_FDCWD, FILE_CLIENTS_LOCK, O_RDONLY, 0, err)) < 0) ||
         (!settings.is_private &&
          monitoring_listen(invocation, &settings.egress, &settings.metrics_listener, err) < 0) ||
         listen_and_announce(&settings, err) < 0)
         return -1;
-    settings.choice = &choice;
 
     int status = monitor(invocation, &settings, err);
 
@@ -211,10 +217,7 @@ const Command SERVE_COMMAND = {
     .summary = "Serve the HTTP API",
     .details = "It starts as root, and serves from a child that is not. Sandboxes run on when it stops, and the next\n"
                "server adopts them. BERTH_API_KEY, if set, is a valid key beside the one in the data directory.",
-    .options = OPTIONS(&DATA_DIR_OPTION, SITE_OPTIONS, &VMM_OPTION, &REQUIRE_KVM_OPTION, &FIRECRACKER_OPTION,
-                       &MAX_CPUS_OPTION, &MAX_MEMORY_OPTION, &MAX_DISK_OPTION, &MAX_CONNECTIONS_OPTION,
-                       &MEMORY_RESERVE_OPTION, &OUTPUT_LIMIT_OPTION, &CACHE_SIZE_OPTION, &EGRESS_DEFAULT_OPTION,
-                       &EGRESS_LOG_RETENTION_OPTION, &SECRETS_KEY_OPTION, GATEWAY_OPTIONS, IMAGE_OPTIONS, LOG_OPTIONS,
-                       &METRICS_LISTEN_OPTION, &CGROUP_OPTION, &PRIVATE_OPTION),
+    .options = OPTIONS(&DATA_DIR_OPTION, SITE_OPTIONS, SERVER_OPTIONS, &METRICS_LISTEN_OPTION, &CGROUP_OPTION,
+                       &PRIVATE_OPTION),
     .run = serve,
 };

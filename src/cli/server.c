@@ -12,6 +12,7 @@
 #include "cli/monitoring.h"
 #include "control/operations.h"
 #include "control/sandboxes.h"
+#include "http/forward.h"
 #include "ingress/host.h"
 
 enum {
@@ -85,22 +86,27 @@ static int delete_leftovers(Control *control, Error *err)
     return 0;
 }
 
-static void wait_for_stop(void)
+bool server_wait_for_stop(int64_t timeout)
 {
+    struct timespec length = {timeout / 1000, timeout % 1000 * 1000 * 1000};
     sigset_t stop;
 
     sigemptyset(&stop);
     sigaddset(&stop, SIGTERM);
     sigaddset(&stop, SIGINT);
-    while (sigwaitinfo(&stop, NULL) < 0)
-        continue;
+    while (sigtimedwait(&stop, NULL, timeout < 0 ? NULL : &length) < 0) {
+        if (errno == EAGAIN)
+            return false;
+    }
+    return true;
 }
 
 /* A port's name is decided first, so that nothing on a guest's origin ever reaches an API. */
-static void handle(void *control, HttpExchange *exchange)
+void server_handle(void *control, HttpExchange *exchange)
 {
     PortHost host;
-    bool names_port = port_host_parse(http_header(exchange->head, "Host"), control_config(control)->domain, &host);
+    bool names_port = port_host_parse(http_header(exchange->head, "Host"),
+                                      forward_domain(exchange, control_config(control)->domain), &host);
 
     if (names_port && e2b_claims_port(host.port))
         e2b_handle_port(control, exchange, &host.sandbox, host.port);
@@ -112,32 +118,44 @@ static void handle(void *control, HttpExchange *exchange)
         native_handle(control, exchange);
 }
 
+/* All that is unfinished is in the records, so there is no harm in not waiting for long. */
+void server_stop(Control *control, HttpServer *api, HttpServer *monitoring)
+{
+    Wait wait = wait_for(STOP_TIMEOUT);
+    Error err;
+
+    if (control_stop(control, wait, &err) < 0 || http_server_stop(api, wait, &err) < 0 ||
+        monitoring_stop(monitoring, wait, &err) < 0) {
+        log_warning("%s", err.message);
+        _exit(EXIT_SUCCESS);
+    }
+    control_close(control);
+}
+
 static int serve(ServerSettings *settings, Error *err)
 {
     Control *control = control_open(&settings->control, err);
-    HttpServerConfig config = {settings->site.listener, settings->tls, settings->connections_max, handle,
-                               native_refuse,           control};
+    HttpServerConfig config = {settings->site.listener, settings->tls, settings->connections_max,
+                               server_handle,           native_refuse, control};
     HttpServer *server = control ? http_server_start(&config, err) : NULL;
     HttpServer *metrics = NULL;
 
     if (!server || monitoring_start(settings->metrics_listener, control, &metrics, err) < 0 ||
         (settings->is_private && thread_start(NULL, stop_after_last_client, &settings->clients_lock, err) < 0))
         return -1;
-    wait_for_stop();
+    server_wait_for_stop(-1);
     log_info("stopping; sandboxes run on");
     if (settings->is_private && delete_leftovers(control, err) < 0)
         log_warning("%s", err->message);
-
-    /* All that is unfinished is in the records, so there is no harm in not waiting any longer. */
-    Wait wait = wait_for(STOP_TIMEOUT);
-
-    if (control_stop(control, wait, err) < 0 || http_server_stop(server, wait, err) < 0 ||
-        monitoring_stop(metrics, wait, err) < 0) {
-        log_warning("%s", err->message);
-        _exit(EXIT_SUCCESS);
-    }
-    control_close(control);
+    server_stop(control, server, metrics);
     return 0;
+}
+
+void server_wire(ServerSettings *settings, int monitor_fd)
+{
+    settings->control.images = &settings->images;
+    settings->control.node.monitor_fd = monitor_fd;
+    settings->control.node.egress = &settings->egress;
 }
 
 int server_run(void *context, int monitor_fd)
@@ -145,9 +163,7 @@ int server_run(void *context, int monitor_fd)
     ServerSettings *settings = context;
     Error err;
 
-    settings->control.images = &settings->images;
-    settings->control.node.monitor_fd = monitor_fd;
-    settings->control.node.egress = &settings->egress;
+    server_wire(settings, monitor_fd);
     if (serve(settings, &err) == 0)
         return EXIT_SUCCESS;
     log_error("%s", err.message);

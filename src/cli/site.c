@@ -61,14 +61,23 @@ static int read_domain(const char *given, Endpoint *domain, Error *err)
                      given);
 }
 
+static int read_names(Site *site, const char *address, const char *domain, Error *err)
+{
+    if (endpoint_parse(address, NULL, &site->address, err) < 0)
+        return error_wrap(err, "--listen");
+    return read_domain(domain, &site->domain, err);
+}
+
+int site_read_plain(Site *site, const Invocation *invocation, Error *err)
+{
+    return read_names(site, option_text(invocation, &LISTEN_OPTION), option_text(invocation, &DOMAIN_OPTION), err);
+}
+
 int site_read(Site *site, const Invocation *invocation, bool is_private, Error *err)
 {
-    if (endpoint_parse(is_private ? "127.0.0.1:0" : option_text(invocation, &LISTEN_OPTION), NULL, &site->address,
-                       err) < 0)
-        return error_wrap(err, "--listen");
     if (is_private)
-        return read_domain(DEFAULT_DOMAIN, &site->domain, err);
-    if (read_domain(option_text(invocation, &DOMAIN_OPTION), &site->domain, err) < 0 ||
+        return read_names(site, "127.0.0.1:0", DEFAULT_DOMAIN, err);
+    if (site_read_plain(site, invocation, err) < 0 ||
         option_flag(invocation, &TLS_SELF_SIGNED_OPTION, &site->is_self_signed, err) < 0 ||
         option_file(invocation, &TLS_CERT_OPTION, &site->certificate_path, err) < 0 ||
         option_file(invocation, &TLS_KEY_OPTION, &site->key_path, err) < 0)

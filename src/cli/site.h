@@ -27,5 +27,7 @@ void site_free(Site *site);
 
 /* Before the working directory changes. A private server is plain HTTP on a free port, whatever the options say. */
 int site_read(Site *site, const Invocation *invocation, bool is_private, Error *err);
+/* Only the address and the domain. */
+int site_read_plain(Site *site, const Invocation *invocation, Error *err);
 /* Listens, and gives what clients on this machine need to know (FILE_SERVER). */
 json_t *site_open(Site *site, Error *err);

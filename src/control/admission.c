@@ -10,7 +10,6 @@
 
 enum {
     STARTS_PER_PROCESSOR = 4,
-    START_COST_MIB = 64, /* what a VM is taken to need before its use shows */
     MEMORY_TIMEOUT = 20 * 1000,
     MEMORY_RECHECK = 250,
 };

@@ -51,7 +51,7 @@ static int trim(Database *store, const Id *sandbox, const Tail *tail, Error *err
 /* As many of the entries as one transaction may take. */
 static int append(Database *store, const Id *tenant, const Id *sandbox, const json_t *entries, size_t first, Error *err)
 {
-    AUTO(sql_rollback) Database *transaction = sql_begin(store, err);
+    AUTO(sql_rollback) Database *transaction = sql_begin_for(store, tenant->text, err);
     int found = transaction ? store_find_egress_log(store, tenant->text, sandbox->text, 0, err) : -1;
     Tail tail = {0};
 
@@ -73,7 +73,7 @@ void audit_record(void *context, const Id *tenant, const Id *id, const json_t *e
 {
     Control *control = context;
     Error err;
-    AUTO(sandbox_unref) Sandbox *sandbox = registry_find(&(Caller){control, .tenant = *tenant}, id->text, &err);
+    AUTO(sandbox_unref) Sandbox *sandbox = registry_find_here(control, id->text);
 
     telemetry_count_egress(entries);
     for (size_t first = 0; first < json_array_size(entries); first += ENTRIES_PER_TRANSACTION) {
@@ -93,7 +93,7 @@ void audit_record(void *context, const Id *tenant, const Id *id, const json_t *e
 int audit_read(const Caller *caller, const char *id, const AuditQuery *query, Records *records, Error *err)
 {
     Control *control = caller->control;
-    AUTO(sandbox_unref) Sandbox *sandbox = registry_find(caller, id, err);
+    AUTO(sandbox_unref) Sandbox *sandbox = registry_find_here(control, id);
     int found = store_find_egress_log(control->store, caller->tenant.text, id,
                                       clock_wall() - control->config.egress_log_retention, err);
 
@@ -123,10 +123,12 @@ static int advance(Database *store, const char *id, AuditQuery *query, Records *
     return 0;
 }
 
-static bool is_deleted(Sandbox *sandbox)
+static int is_deleted(Sandbox *sandbox, Error *err)
 {
     LOCK(&sandbox->lock);
 
+    if (sandbox->custody == CUSTODY_GONE)
+        return sandbox_elsewhere(sandbox->id.text, err);
     return sandbox->record.state == SANDBOX_DELETED;
 }
 
@@ -137,14 +139,16 @@ int audit_follow(const Caller *caller, const char *id, AuditQuery *query, struct
     AUTO_LISTENER Listener logged = {0}, changed = {0};
     Wait wait = control_wait(caller->control, timeout);
 
+    if (!sandbox && err->kind != ERROR_NOT_FOUND)
+        return -1;
     if (sandbox && (listener_open(&logged, &sandbox->egress.logged, err) < 0 ||
                     listener_open(&changed, &sandbox->changed, err) < 0))
         return -1;
     for (;;) {
         struct pollfd fds[] = {cancel, {logged.fd, POLLIN, 0}, {changed.fd, POLLIN, 0}};
-        bool is_complete = !sandbox || is_deleted(sandbox);
+        int is_complete = sandbox ? is_deleted(sandbox, err) : 1;
 
-        if (advance(caller->control->store, id, query, records, err) < 0)
+        if (is_complete < 0 || advance(caller->control->store, id, query, records, err) < 0)
             return -1;
         if (records->count > 0 || is_complete)
             return records->count > 0;

@@ -280,6 +280,7 @@ static int launch_locked(const Caller *caller, BuildRecord *record, const BuildW
     if (cancel_fd < 0)
         return error_system(err, "make an eventfd");
     record->state = BUILD_QUEUED;
+    record->worker = control->worker_id;
     if (save(control, record, err) < 0)
         return -1;
 
@@ -408,6 +409,8 @@ int builds_open(Control *control, Strings *in_use, Error *err)
     for (size_t i = 0; i < unfinished.count; i++) {
         BuildRecord *record = (BuildRecord *)unfinished.items + i;
 
+        if (!text_equal(record->worker.text, control->worker_id.text))
+            continue;
         mark_ended(record, BUILD_FAILED, &why);
         if (save(control, record, err) < 0)
             return -1;

@@ -1,15 +1,26 @@
 /* The jobs that capture a sandbox: into the vault, or into forks. Each can be run again after a crash. */
 #include "base/text.h"
 #include "control/egress.h"
-#include "control/internal.h"
+#include "control/membership.h"
 #include "control/operations.h"
 #include "control/snapshots.h"
+#include "store/fleet.h"
 
 int job_find_rest(Job *job, SnapshotRecord *record, Error *err)
 {
     int found = store_find_snapshot(job->control->store, job->next.tenant.text, job->next.rest.text, record, err);
 
     return found == 0 ? error_set(err, ERROR_INTERNAL, "its snapshot is not in the records") : MIN(found, 0);
+}
+
+int snapshot_find_last(Control *control, const Id *sandbox, SnapshotRecord *record, Error *err)
+{
+    int found = store_find_last_snapshot(control->store, sandbox->text, record, err);
+
+    if (found == 0)
+        return error_set(err, ERROR_PRECONDITION, "the worker of sandbox %s was lost, and it has no snapshot",
+                         sandbox->text);
+    return MIN(found, 0);
 }
 
 static Snapshot *capture(Job *job, const Id *id, bool runs_on, Error *err)
@@ -62,10 +73,11 @@ int job_take_snapshot(Job *job, const Id *id, bool is_rest, Error *err)
 {
     Control *control = job->control;
     const char *tenant = job->next.tenant.text;
-    uint64_t budget;
+    bool is_free = operation_is_move(job->operation);
+    uint64_t budget = UINT64_MAX;
     Receipt receipt;
 
-    if (quota_storage_left(control->store, tenant, &budget, err) < 0)
+    if (!is_free && quota_storage_left(control->store, tenant, &budget, err) < 0)
         return -1;
 
     AUTO(snapshot_unref) Snapshot *snapshot = capture(job, id, !is_rest, err);
@@ -79,7 +91,7 @@ int job_take_snapshot(Job *job, const Id *id, bool is_rest, Error *err)
     Error refusal;
 
     /* What a failed deposit wrote counts too, until it is collected. Others may have stored as much meanwhile. */
-    if (quota_charge_storage(control->store, tenant, receipt.added, &refusal) < 0 && result == 0) {
+    if (quota_charge_storage(control->store, tenant, receipt.added, &refusal) < 0 && result == 0 && !is_free) {
         *err = refusal;
         result = -1;
     }
@@ -89,6 +101,18 @@ int job_take_snapshot(Job *job, const Id *id, bool is_rest, Error *err)
     if (result < 0)
         return -1;
     describe(job, id, is_rest, &receipt);
+    return 0;
+}
+
+int job_stow_disk(Job *job, Error *err)
+{
+    Id id = id_generate(SNAPSHOT_PREFIX);
+
+    if (job_take_snapshot(job, &id, true, err) < 0)
+        return -1;
+    job->snapshot.is_for_boot = true;
+    job->next.rest = id;
+    job->machine = NULL;
     return 0;
 }
 

@@ -4,8 +4,8 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "control/building.h"
+#include "control/membership.h"
 #include "node/egress.h"
-#include "store/fleet.h"
 
 enum {
     DEFAULT_VCPUS = 2,
@@ -50,6 +50,7 @@ static int load_sandboxes(Control *control, Strings *in_use, Error *err)
         sandbox->accessed_at = sandbox->saved_accessed_at += ACTIVITY_LAG;
         sandbox->commanded_at = sandbox->saved_commanded_at += ACTIVITY_LAG;
         registry_add(sandbox);
+        room_review_locked(sandbox);
     }
     return 0;
 }
@@ -62,9 +63,7 @@ static int load_operations(Control *control, Strings *in_use, Error *err)
         return -1;
     for (size_t i = 0; i < records.count; i++) {
         OperationRecord *operation = (OperationRecord *)records.items + i;
-        AUTO(sandbox_unref)
-        Sandbox *sandbox =
-            registry_find(&(Caller){.control = control, .tenant = operation->tenant}, operation->sandbox.text, err);
+        AUTO(sandbox_unref) Sandbox *sandbox = registry_find_here(control, operation->sandbox.text);
 
         if (sandbox) {
             if (operation->action == ACTION_FORK)
@@ -73,6 +72,7 @@ static int load_operations(Control *control, Strings *in_use, Error *err)
             continue;
         }
         /* It was queued behind the end of its sandbox. */
+        sandbox_not_found(operation->sandbox.text, err);
         operation->state = OPERATION_FAILED;
         operation->error_kind = err->kind;
         operation->error = text_duplicate(err->message);
@@ -125,6 +125,14 @@ static void resume_work(Sandbox *sandbox, void *unused)
     worker_wake(sandbox);
 }
 
+static int open_store(Control *control, Error *err)
+{
+    const FleetConfig *cluster = control->config.cluster;
+
+    control->store = cluster ? store_connect(cluster->database, err) : store_open(err);
+    return control->store && load_token_secret(control, err) >= 0 ? fleet_open(control, err) : -1;
+}
+
 Control *control_open(const ControlConfig *config, Error *err)
 {
     Control *control = allocate(sizeof *control);
@@ -134,9 +142,10 @@ Control *control_open(const ControlConfig *config, Error *err)
     TAILQ_INIT(&control->admissions);
     if (control->stop_fd < 0) {
         error_system(err, "make an eventfd");
-    } else if ((control->store = store_open(err)) && load_token_secret(control, err) >= 0 &&
-               (control->node = node_open(&config->node, err)) && open_vault(control, err) == 0 &&
-               recover(control, err) == 0 && open_egress(control, err) == 0 && housekeeping_start(control, err) == 0) {
+    } else if (open_store(control, err) == 0 && (control->node = node_open(&config->node, err)) &&
+               open_vault(control, err) == 0 && fleet_join(control, err) == 0 && recover(control, err) == 0 &&
+               open_egress(control, err) == 0 && fleet_start(control, err) == 0 &&
+               housekeeping_start(control, err) == 0) {
         registry_each(control, resume_work, NULL);
         return control;
     }
@@ -151,6 +160,10 @@ int control_check_ready(Control *control, Error *err)
 
     if (control->is_stopping)
         return error_set(err, ERROR_UNAVAILABLE, "the server is stopping");
+    if (fleet_is_leaving(control))
+        return error_set(err, ERROR_UNAVAILABLE, "this worker is handing its sandboxes over");
+    if (!fleet_has_lease(control))
+        return error_set(err, ERROR_UNAVAILABLE, "this worker has lost touch with the cluster");
     if (control->is_ready)
         return 0;
     return error_set(err, ERROR_UNAVAILABLE, "%s",
@@ -190,6 +203,7 @@ void control_close(Control *control)
 {
     while (control->service_count > 0)
         pthread_join(control->services[--control->service_count], NULL);
+    fleet_close(control);
     if (control->node)
         node_record_egress(control->node, NULL, NULL);
     strings_free(&control->untidy);

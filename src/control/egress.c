@@ -12,7 +12,7 @@
 
 #include "base/log.h"
 #include "base/text.h"
-#include "control/internal.h"
+#include "control/membership.h"
 #include "control/secrets.h"
 #include "node/egress.h"
 #include "policy/policy.h"
@@ -74,20 +74,29 @@ static json_t *default_policy(const Control *control)
                      control->config.denies_egress ? "deny" : "allow");
 }
 
-/* A secret that cannot be had is left out, for whatever reason: its rules then refuse, and all else still holds. */
+/*
+ * A secret that cannot be had is left out, for whatever reason: its rules then refuse, and all else still holds. If the
+ * reason is an outage, the caller is told, to try again.
+ */
 int egress_apply(Control *control, Machine *machine, const Id *tenant, const Id *sandbox, const json_t *policy,
                  Error *err)
 {
     AUTO(json_decref) json_t *fallback = policy ? NULL : default_policy(control), *secrets = json_object();
     AUTO_STRINGS Strings references = {0};
     Caller caller = {.control = control, .tenant = *tenant};
+    Error why, outage = {0};
 
     list_references(policy, &references);
     for (size_t i = 0; i < references.count; i++) {
-        if (reveal(&caller, references.items[i], secrets, err) < 0 && err->kind != ERROR_NOT_FOUND)
-            log_warning("sandbox %s: %s", sandbox->text, err->message);
+        if (reveal(&caller, references.items[i], secrets, &why) == 0 || why.kind == ERROR_NOT_FOUND)
+            continue;
+        log_warning("sandbox %s: %s", sandbox->text, why.message);
+        if (why.kind == ERROR_UNAVAILABLE)
+            outage = why;
     }
-    return machine_set_egress(machine, &(Egress){*tenant, *sandbox, policy ? policy : fallback, secrets}, err);
+    if (machine_set_egress(machine, &(Egress){*tenant, *sandbox, policy ? policy : fallback, secrets}, err) < 0)
+        return -1;
+    return outage.kind == ERROR_UNAVAILABLE ? error_set(err, outage.kind, "%s", outage.message) : 0;
 }
 
 json_t *sandbox_policy(Sandbox *sandbox)
@@ -170,7 +179,8 @@ int egress_attach(Sandbox *sandbox, Machine *machine, Error *err)
 }
 
 typedef struct {
-    const SecretRecord *secret;
+    const Id *tenant;           /* or null for all */
+    const SecretRecord *secret; /* or null for any */
     int result;
     Error *err;
 } Spreading;
@@ -182,7 +192,8 @@ static bool names_secret(Sandbox *sandbox, const SecretRecord *secret)
 
     list_references(policy, &references);
     for (size_t i = 0; i < references.count; i++) {
-        if (text_equal(references.items[i], secret->id.text) || strcasecmp(references.items[i], secret->name) == 0)
+        if (!secret || text_equal(references.items[i], secret->id.text) ||
+            strcasecmp(references.items[i], secret->name) == 0)
             return true;
     }
     return false;
@@ -192,7 +203,7 @@ static void spread(Sandbox *sandbox, void *context)
 {
     Spreading *spreading = context;
 
-    if (!text_equal(sandbox->tenant.text, spreading->secret->tenant.text))
+    if (spreading->tenant && !text_equal(sandbox->tenant.text, spreading->tenant->text))
         return;
 
     LOCK(&sandbox->egress.lock);
@@ -203,7 +214,17 @@ static void spread(Sandbox *sandbox, void *context)
 
 int egress_spread_secret(Control *control, const SecretRecord *secret, Error *err)
 {
-    Spreading spreading = {secret, 0, err};
+    Spreading spreading = {&secret->tenant, secret, 0, err};
+
+    registry_each(control, spread, &spreading);
+    if (fleet_announce(control, NOTICE_SECRET_CHANGED, &secret->tenant, &secret->id, err) < 0)
+        return -1;
+    return spreading.result;
+}
+
+int egress_refresh_secrets(Control *control, const Id *tenant, Error *err)
+{
+    Spreading spreading = {tenant, NULL, 0, err};
 
     registry_each(control, spread, &spreading);
     return spreading.result;
@@ -220,10 +241,16 @@ static json_t *sandbox_config(Sandbox *sandbox)
 static int store_policy(Sandbox *sandbox, json_t *policy, Error *err)
 {
     LOCK(&sandbox->lock);
-    int changed = store_set_network_policy(sandbox->control->store, sandbox->id.text, policy, err);
+    Database *store = sandbox->control->store;
 
-    if (changed <= 0)
-        return changed < 0 ? -1 : sandbox_not_found(sandbox->id.text, err);
+    if (sandbox->custody == CUSTODY_STRANDED || sandbox->record.state == SANDBOX_DELETED)
+        return sandbox_not_running(&sandbox->record, err);
+
+    AUTO(sql_rollback) Database *transaction = sql_begin_for(store, sandbox->tenant.text, err);
+
+    if (!transaction || handover_fence_locked(sandbox, err) < 0 ||
+        store_set_network_policy(store, sandbox->id.text, policy, err) < 0 || sql_commit(TAKE(transaction), err) < 0)
+        return -1;
     json_decref(sandbox->egress.policy);
     sandbox->egress.policy = json_incref(policy);
     return 0;
@@ -249,7 +276,7 @@ int sandbox_set_policy(const Caller *caller, const char *id, const json_t *polic
 
 bool sandbox_network_is_ready(const Caller *caller, const char *id)
 {
-    AUTO(sandbox_unref) Sandbox *sandbox = registry_find(caller, id, &(Error){0});
+    AUTO(sandbox_unref) Sandbox *sandbox = registry_find_here(caller->control, id);
 
     for (size_t i = 0; sandbox && i < GATED_MACHINES_MAX; i++) {
         AUTO(machine_unref) Machine *machine = sandbox_gated_machine(sandbox, i);

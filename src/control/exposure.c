@@ -115,10 +115,10 @@ static int admit_by_session(const char *token, PortGrant *grant, Error *err)
 
 int port_admit(Control *control, const char *sandbox_id, uint16_t port, const char *token, PortGrant *grant, Error *err)
 {
-    AUTO(sandbox_unref) Sandbox *sandbox = registry_find_any(control, sandbox_id);
+    AUTO(sandbox_unref) Sandbox *sandbox = registry_find_any(control, sandbox_id, err);
 
     if (!sandbox)
-        return sandbox_not_found(sandbox_id, err);
+        return -1;
     *grant = (PortGrant){{control, .tenant = sandbox->tenant}, sandbox->id, port, .is_by_name = true};
 
     int admitted = admit_by_record(sandbox, token, grant, err);

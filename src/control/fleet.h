@@ -15,7 +15,10 @@
 #include "control/control.h"
 #include "keeper/lease.h"
 
+#define WORKER_PREFIX "wrk_"
+
 struct FleetConfig {
+    const char *database;
     const char *name, *address, *team;
     int64_t lease_length;
     uint32_t sandboxes_max; /* of those that have a VM */

@@ -26,6 +26,7 @@ enum {
     REGISTRY_BUCKETS = 4096,
     SERVICES_MAX = 5,
     GATED_MACHINES_MAX = 2, /* during a rollback, the old and the new */
+    START_COST_MIB = 64,    /* what a VM is taken to need before its use shows */
     ACTIVITY_LAG = 2000,    /* by which the records may trail a sandbox's last use */
 };
 
@@ -44,8 +45,16 @@ typedef struct {
     Machine *machines[GATED_MACHINES_MAX];
 } SandboxEgress;
 
+/* On one machine every sandbox is held. */
+typedef enum {
+    CUSTODY_HELD,
+    CUSTODY_STRANDED, /* a view of one whose machine is on a lost worker */
+    CUSTODY_GONE,
+} Custody;
+
 typedef struct Sandbox {
-    LIST_ENTRY(Sandbox) link; /* under the control's lock */
+    LIST_ENTRY(Sandbox) link; /* these three are under the control's lock */
+    bool is_registered, takes_room;
     Control *control;
     atomic_int references;
     Id id, tenant;
@@ -56,6 +65,9 @@ typedef struct Sandbox {
     Machine *machine;
     STAILQ_HEAD(, Queued) queue; /* the first is the one under way */
     bool has_worker;
+    Custody custody;
+    bool is_leaving; /* it is its turn to be handed over */
+    int64_t moves_after;
     size_t visits, streams;
     IdlePolicy policy;
     int64_t accessed_at, commanded_at, saved_accessed_at, saved_commanded_at;
@@ -74,6 +86,7 @@ typedef struct Admission {
 
 typedef struct Spare Spare;
 typedef struct Builds Builds;
+typedef struct Fleet Fleet;
 
 struct Control {
     ControlConfig config;
@@ -82,7 +95,8 @@ struct Control {
     Vault *vault;
     Builds *builds;
     Id token_secret;
-    Id worker_id; /* empty on one machine */
+    Fleet *fleet; /* null on one machine */
+    Id worker_id; /* empty there */
     int stop_fd;  /* readable once the server is stopping */
     atomic_bool is_stopping;
     pthread_t services[SERVICES_MAX];
@@ -98,6 +112,7 @@ struct Control {
     size_t workers, queued;
     TAILQ_HEAD(, Admission) admissions; /* waiting */
     size_t starting;
+    size_t occupants;          /* the sandboxes that take room */
     LIST_HEAD(, Spare) spares; /* the VMs of all pools */
     Strings untidy;            /* tenants for the collector */
     bool is_ready;
@@ -117,12 +132,15 @@ void sandbox_unref(Sandbox *sandbox);
 DEFINE_AUTO(Sandbox, sandbox_unref)
 void registry_add(Sandbox *sandbox);
 void registry_remove(Sandbox *sandbox);
+/* In a cluster, these two take over a sandbox that has no owner. The second finds any tenant's. */
 Sandbox *registry_find(const Caller *caller, const char *id, Error *err);
-/* Of any tenant. */
-Sandbox *registry_find_any(Control *control, const char *id);
+Sandbox *registry_find_any(Control *control, const char *id, Error *err);
+/* Any tenant's, but only if it is in this process already. */
+Sandbox *registry_find_here(Control *control, const char *id);
 /* Calls `visit` on each sandbox, with no lock held. */
 void registry_each(Control *control, void (*visit)(Sandbox *sandbox, void *context), void *context);
 int sandbox_not_found(const char *id, Error *err);
+int sandbox_elsewhere(const char *id, Error *err);
 int sandbox_not_running(const SandboxRecord *record, Error *err);
 
 /* lifecycle.c. A job changes `next` and `machine`, which become the sandbox's if it succeeds. */
@@ -155,6 +173,10 @@ int job_fork(Job *job, Error *err);
 /* For a suspend the guest stays paused. */
 int job_take_snapshot(Job *job, const Id *id, bool is_rest, Error *err);
 int job_find_rest(Job *job, SnapshotRecord *record, Error *err);
+/* For a sandbox whose machine was lost with its worker. */
+int snapshot_find_last(Control *control, const Id *sandbox, SnapshotRecord *record, Error *err);
+/* Puts the disk of a machine that has ended into the vault, so that any worker can boot it. */
+int job_stow_disk(Job *job, Error *err);
 Id fork_capture_id(const OperationRecord *operation);
 
 /* source.c. What a sandbox starts from: a snapshot if that has an id, else a template. */
@@ -179,6 +201,7 @@ Id hostname_of(const Id *sandbox);
 /* pools.c. A claim gives a running machine, or null if no pool has one. Shedding frees one VM's memory. */
 Machine *pools_claim(Control *control, Sandbox *owner, const Source *source, const char *hostname);
 bool pools_shed(Control *control);
+size_t pools_count_locked(const Control *control);
 void *pools_keep_filled(void *control);
 
 /* exposure.c */
@@ -205,6 +228,8 @@ int egress_apply(Control *control, Machine *machine, const Id *tenant, const Id 
                  Error *err);
 /* For after a secret was written or deleted. */
 int egress_spread_secret(Control *control, const SecretRecord *secret, Error *err);
+/* The same when any of the tenant's may have been. A null tenant is all. */
+int egress_refresh_secrets(Control *control, const Id *tenant, Error *err);
 
 /* secrets.c. The caller passes the value to text_erase. */
 char *secret_reveal(const Control *control, const SecretRecord *record, Error *err);
@@ -264,6 +289,16 @@ int request_key_check(const RequestKey *key, const RequestKey *stored, Error *er
 #define AUTO_ADMISSION __attribute__((cleanup(admission_leave)))
 int admission_enter(Control *control, Admission *admission, Error *err);
 void admission_leave(Admission *admission);
+
+/* room.c. A worker of a cluster has room for so many sandboxes with a VM. One machine is bound by memory alone. */
+bool state_holds_memory(SandboxState state);
+/* Before a sandbox gets a VM. It keeps the room until a review finds that it needs none. */
+int room_take(Sandbox *sandbox, Error *err);
+void room_review_locked(Sandbox *sandbox);
+bool room_is_free(Control *control);
+bool room_fits_spare(Control *control);
+/* As it is told to others: none before the worker is ready. */
+int64_t room_left(Control *control);
 
 /* visit.c. A request's hold on a running sandbox. A pause or a suspend gives it a moment to end. */
 typedef enum {

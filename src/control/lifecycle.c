@@ -1,7 +1,7 @@
 /* The state table, and what each step in it does. worker.c makes the steps safe against crashes and failures. */
 #include "base/log.h"
 #include "base/text.h"
-#include "control/internal.h"
+#include "control/membership.h"
 #include "control/snapshots.h"
 #include "control/start.h"
 
@@ -107,7 +107,12 @@ static int create(Job *job, Error *err)
                                     &source.snapshot, err) < 0)
         return -1;
     job->next.origin = source.snapshot.id;
-    return start_from(job, &source, err);
+    if (start_from(job, &source, err) < 0)
+        return -1;
+    if (job->control->fleet)
+        store_note_holding(job->control->store, job->control->worker_id.text, job->next.tenant.text,
+                           snapshot_id ? snapshot_id : job->next.template, -1, &(Error){0});
+    return 0;
 }
 
 static int update(Job *job, Error *err)
@@ -116,6 +121,8 @@ static int update(Job *job, Error *err)
     json_t *metadata = json_object_get(arguments, "metadata"), *lifecycle = json_object_get(arguments, "lifecycle");
     int64_t vcpus = json_get_number(arguments, "vcpus"), memory = json_get_number(arguments, "memory_mib");
 
+    if (operation_is_move(job->operation))
+        return job_stow_disk(job, err);
     if ((vcpus && vcpus != job->next.vcpus) || (memory && memory != job->next.memory_mib)) {
         if (job->next.settled != SANDBOX_STOPPED)
             return error_set(err, ERROR_CONFLICT, "a guest cannot change size while it has its memory: stop it first");
@@ -183,15 +190,32 @@ static int stop_guest(Job *job, Error *err)
     return kill_guest(job, err);
 }
 
+static int start_anew(Job *job, Source *source, Error *err)
+{
+    source->shape = snapshot_shape(&source->snapshot);
+    take_shape(&job->next, &source->shape);
+    free(job->next.template);
+    job->next.template = text_duplicate(source->snapshot.template);
+    if (!source->snapshot.is_rest)
+        job->next.origin = source->snapshot.id;
+    job->next.epoch++;
+    return start_from(job, source, err);
+}
+
+/* With no machine, a failed sandbox has lost its worker. Its last snapshot then gives it its processes back too. */
 static int start(Job *job, Error *err)
 {
-    AUTO_RECORD(snapshot_record) SnapshotRecord rest = {0};
+    AUTO_SOURCE Source source = {0};
 
-    if (!job->machine && job_find_rest(job, &rest, err) < 0)
+    if (!job->machine &&
+        (id_is_set(&job->next.rest) ? job_find_rest(job, &source.snapshot, err)
+                                    : snapshot_find_last(job->control, &job->next.id, &source.snapshot, err)) < 0)
         return -1;
+    if (!job->machine && job->next.settled == SANDBOX_FAILED && !source.snapshot.is_for_boot)
+        return start_anew(job, &source, err);
     job->next.epoch++;
     job->next.rest = (Id){0};
-    return boot(job, job->machine ? NULL : &rest, err);
+    return boot(job, job->machine ? NULL : &source.snapshot, err);
 }
 
 /* The old machine goes only once the new one has taken its place. */
@@ -203,13 +227,7 @@ static int roll_back(Job *job, Error *err)
     if (snapshot_resolve(&caller, job->next.id.text, json_get_text(job->operation->arguments, "snapshot"),
                          &source.snapshot, err) < 0)
         return -1;
-    source.shape = snapshot_shape(&source.snapshot);
-    take_shape(&job->next, &source.shape);
-    free(job->next.template);
-    job->next.template = text_duplicate(source.snapshot.template);
-    job->next.origin = source.snapshot.id;
-    job->next.epoch++;
-    return start_from(job, &source, err);
+    return start_anew(job, &source, err);
 }
 
 #define SAME SANDBOX_STATES

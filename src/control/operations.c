@@ -1,11 +1,12 @@
 #include "control/operations.h"
 
 #include "base/text.h"
-#include "control/internal.h"
+#include "control/membership.h"
 
 enum {
     QUEUED_MAX = 1024,
     QUEUED_PER_SANDBOX_MAX = 32,
+    FOREIGN_POLL = 100,
 };
 
 int request_key_check(const RequestKey *key, const RequestKey *stored, Error *err)
@@ -58,6 +59,21 @@ static int check_legal_locked(const Sandbox *sandbox, Action action, int64_t *po
     return sandbox_not_running(&expected, err);
 }
 
+/* The children of a fork that is under way can start only here, so they are taken even by a worker that leaves. */
+static int check_custody_locked(Sandbox *sandbox, const OperationRecord *operation, Error *err)
+{
+    if (sandbox->custody == CUSTODY_STRANDED)
+        return sandbox_not_running(&sandbox->record, err);
+    if (sandbox->is_leaving && !operation_is_move(operation))
+        return sandbox_elsewhere(sandbox->id.text, err);
+    if (operation->action != ACTION_CREATE)
+        return handover_fence_locked(sandbox, err);
+    if (!fleet_has_lease(sandbox->control) ||
+        (fleet_is_leaving(sandbox->control) && !id_is_set(&sandbox->record.parent)))
+        return error_set(err, ERROR_CAPACITY, "this worker takes no new sandboxes");
+    return 0;
+}
+
 static int check_room(Control *control, Error *err)
 {
     LOCK(&control->lock);
@@ -73,14 +89,15 @@ static int record_and_queue(Sandbox *sandbox, OperationRecord *operation, Error 
 {
     LOCK(&sandbox->lock);
     Control *control = sandbox->control;
-    AUTO(sql_rollback) Database *transaction = sql_begin(control->store, err);
+    AUTO(sql_rollback) Database *transaction = sql_begin_for(control->store, sandbox->tenant.text, err);
     RequestKey key = operation->request;
     int seen = transaction ? operation_replay(control, &key, operation, err) : -1;
     bool is_new = operation->action == ACTION_CREATE;
 
     if (seen != 0)
         return seen;
-    if (check_legal_locked(sandbox, operation->action, &operation->position, err) < 0 || check_room(control, err) < 0 ||
+    if (check_custody_locked(sandbox, operation, err) < 0 ||
+        check_legal_locked(sandbox, operation->action, &operation->position, err) < 0 || check_room(control, err) < 0 ||
         (is_new && (table_put(control->store, &SANDBOXES, &sandbox->record, err) < 0 ||
                     quota_check(control->store, sandbox->tenant.text, true, err) < 0)) ||
         table_put(control->store, &OPERATIONS, operation, err) < 0)
@@ -88,7 +105,8 @@ static int record_and_queue(Sandbox *sandbox, OperationRecord *operation, Error 
     /* Before the commit, so that whoever can read of the sandbox can also find it. */
     if (is_new)
         registry_add(sandbox);
-    if (sql_commit(TAKE(transaction), err) < 0) {
+    if ((is_new && room_take(sandbox, err) < 0) || sql_commit(TAKE(transaction), err) < 0) {
+        fleet_note_failure(control, err);
         if (is_new)
             registry_remove(sandbox);
         return -1;
@@ -114,7 +132,7 @@ int operation_record_done(Sandbox *sandbox, Action action, const RequestKey *key
                           Error *err)
 {
     LOCK(&sandbox->lock);
-    AUTO(sql_rollback) Database *transaction = sql_begin(sandbox->control->store, err);
+    AUTO(sql_rollback) Database *transaction = sql_begin_for(sandbox->control->store, sandbox->tenant.text, err);
     int seen = transaction ? operation_replay(sandbox->control, key, operation, err) : -1;
 
     if (seen != 0)
@@ -138,6 +156,13 @@ int operation_submit(Sandbox *sandbox, Action action, json_t *arguments, const R
     return 0;
 }
 
+static bool is_in_custody(Sandbox *sandbox, Custody custody)
+{
+    LOCK(&sandbox->lock);
+
+    return sandbox->custody == custody;
+}
+
 int operation_request(const Caller *caller, const char *sandbox_id, Action action, json_t *arguments,
                       const RequestKey *key, OperationRecord *operation, Error *err)
 {
@@ -147,7 +172,12 @@ int operation_request(const Caller *caller, const char *sandbox_id, Action actio
 
     if (!sandbox)
         return seen > 0 ? 0 : -1;
-    return operation_submit(sandbox, action, TAKE(owned), key, operation, err);
+    if (!is_in_custody(sandbox, CUSTODY_STRANDED) || !action_seizes(action))
+        return operation_submit(sandbox, action, TAKE(owned), key, operation, err);
+
+    AUTO(sandbox_unref) Sandbox *seized = adoption_seize(sandbox, action, err);
+
+    return seized ? operation_submit(seized, action, TAKE(owned), key, operation, err) : -1;
 }
 
 int operation_get(const Caller *caller, const char *id, OperationRecord *operation, Error *err)
@@ -157,9 +187,22 @@ int operation_get(const Caller *caller, const char *id, OperationRecord *operati
     return found == 0 ? error_set(err, ERROR_NOT_FOUND, "operation %s not found", id) : MIN(found, 0);
 }
 
+/* No other worker tells this one of its progress. */
+static int look_on(const Caller *caller, OperationRecord *operation, OperationState state, Wait wait, Error *err)
+{
+    Id id = operation->id;
+    int result = 0;
+
+    caller->control->fleet->onlookers++;
+    while (result == 0 && operation->state < state && wait_pause(FOREIGN_POLL, wait, err) == 0)
+        result = operation_get(caller, id.text, operation, err);
+    caller->control->fleet->onlookers--;
+    return result;
+}
+
 int operation_wait(const Caller *caller, OperationRecord *operation, OperationState state, int64_t timeout, Error *err)
 {
-    AUTO(sandbox_unref) Sandbox *sandbox = registry_find(caller, operation->sandbox.text, err);
+    AUTO(sandbox_unref) Sandbox *sandbox = registry_find_here(caller->control, operation->sandbox.text);
     AUTO_LISTENER Listener listener = {0};
     Wait wait = control_wait(caller->control, timeout);
     Id id = operation->id;
@@ -169,6 +212,7 @@ int operation_wait(const Caller *caller, OperationRecord *operation, OperationSt
     do {
         if (operation_get(caller, id.text, operation, err) < 0)
             return -1;
-    } while (sandbox && operation->state < state && listener_wait(&listener, wait, err) == 0);
-    return 0;
+    } while (sandbox && operation->state < state && is_in_custody(sandbox, CUSTODY_HELD) &&
+             listener_wait(&listener, wait, err) == 0);
+    return caller->control->fleet ? look_on(caller, operation, state, wait, err) : 0;
 }

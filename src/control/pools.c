@@ -3,8 +3,8 @@
 #include "base/host.h"
 #include "base/log.h"
 #include "base/text.h"
-#include "control/internal.h"
 #include "control/managed.h"
+#include "control/membership.h"
 #include "control/snapshots.h"
 #include "control/start.h"
 #include "control/templates.h"
@@ -94,6 +94,25 @@ static bool fits(const Spare *spare, const Id *tenant, const Id *source)
            machine_is_alive(spare->machine);
 }
 
+static int64_t count_fitting(Control *control, const Id *tenant, const Id *source)
+{
+    LOCK(&control->lock);
+    int64_t count = 0;
+
+    for (const Spare *spare = LIST_FIRST(&control->spares); spare; spare = LIST_NEXT(spare, link))
+        count += fits(spare, tenant, source);
+    return count;
+}
+
+size_t pools_count_locked(const Control *control)
+{
+    size_t count = 0;
+
+    for (const Spare *spare = LIST_FIRST(&control->spares); spare; spare = LIST_NEXT(spare, link))
+        count++;
+    return count;
+}
+
 int64_t pool_status(Control *control, const PoolRecord *record, MachineSize *size)
 {
     AUTO_SOURCE Source source = {0};
@@ -107,10 +126,10 @@ int64_t pool_status(Control *control, const PoolRecord *record, MachineSize *siz
 
     Id id = source_id(control, &source);
 
-    LOCK(&control->lock);
-
-    for (const Spare *spare = LIST_FIRST(&control->spares); spare; spare = LIST_NEXT(spare, link))
-        ready += fits(spare, &record->tenant, &id);
+    if (control->fleet)
+        store_count_ready(control->store, record, &ready, &gone);
+    else
+        ready = count_fitting(control, &record->tenant, &id);
     return MIN(ready, record->replicas);
 }
 
@@ -161,11 +180,11 @@ static void unmark_all(Control *control)
         spare->is_wanted = false;
 }
 
-/* Marks as many as the pool wants, and gives the number that it still lacks. */
-static int64_t mark(Control *control, const PoolRecord *pool, const Id *source)
+/* Marks as many as are wanted here, and gives the number that it still lacks. */
+static int64_t mark(Control *control, const PoolRecord *pool, const Id *source, int64_t wanted)
 {
     LOCK(&control->lock);
-    int64_t lacking = pool->replicas;
+    int64_t lacking = wanted;
 
     for (Spare *spare = LIST_FIRST(&control->spares); spare && lacking > 0; spare = LIST_NEXT(spare, link)) {
         if (!spare->is_wanted && fits(spare, &pool->tenant, source)) {
@@ -180,10 +199,12 @@ static int64_t mark(Control *control, const PoolRecord *pool, const Id *source)
 static bool has_room(Control *control)
 {
     bool has_memory = host_memory_available() > control->config.memory_reserve_mib + HEADROOM_MIB;
+    bool fits_in = room_fits_spare(control);
 
     LOCK(&control->lock);
 
-    return has_memory && control->starting == 0 && TAILQ_EMPTY(&control->admissions) && !control->is_stopping;
+    return has_memory && fits_in && control->starting == 0 && TAILQ_EMPTY(&control->admissions) &&
+           !control->is_stopping;
 }
 
 /* A snapshot's processes must not run before it is claimed, so only a template with none is warmed. */
@@ -206,6 +227,27 @@ static int add_spare(Control *control, const PoolRecord *pool, const Source *sou
     return 0;
 }
 
+/* Gives 1 if it has added one. */
+static int top_up(Control *control, const PoolRecord *pool, Error *err)
+{
+    AUTO_SOURCE Source source = {0};
+    int64_t wanted = fleet_share_of(control, pool);
+    int result = 0;
+
+    if (wanted < 0 || resolve(control, pool, &source, err) < 0 ||
+        quota_check_pools(control->store, pool->tenant.text, err) < 0)
+        return 0;
+
+    Id id = source_id(control, &source);
+
+    if (mark(control, pool, &id, wanted) > 0 && has_room(control))
+        result = add_spare(control, pool, &source, &id, err) < 0 ? -1 : 1;
+    if (control->fleet)
+        store_note_holding(control->store, control->worker_id.text, pool->tenant.text, pool->template,
+                           MIN(count_fitting(control, &pool->tenant, &id), wanted), &(Error){0});
+    return result;
+}
+
 /* Gives each pool that is short one more, and gives the time until the next review. */
 static int64_t review(Control *control)
 {
@@ -213,26 +255,17 @@ static int64_t review(Control *control)
     bool has_added = false, has_failed = false;
     Error err;
 
-    if (store_list_pools(control->store, NULL, &pools, &err) < 0)
-        return RETRY_AFTER;
+    if (!fleet_has_lease(control) || store_list_pools(control->store, NULL, &pools, &err) < 0)
+        return REVIEW_INTERVAL;
     unmark_all(control);
     for (size_t i = 0; i < pools.count; i++) {
         const PoolRecord *pool = (PoolRecord *)pools.items + i;
-        AUTO_SOURCE Source source = {0};
+        int added = top_up(control, pool, &err);
 
-        if (resolve(control, pool, &source, &err) < 0 || quota_check_pools(control->store, pool->tenant.text, &err) < 0)
-            continue;
-
-        Id id = source_id(control, &source);
-
-        if (mark(control, pool, &id) == 0 || !has_room(control))
-            continue;
-        if (add_spare(control, pool, &source, &id, &err) == 0) {
-            has_added = true;
-        } else {
-            has_failed = true;
+        if (added < 0)
             log_warning("cannot fill the pool of %s: %s", pool->template, err.message);
-        }
+        has_added |= added > 0;
+        has_failed |= added < 0;
     }
     for (Machine *unwanted; (unwanted = take(control, NULL, NULL, false));)
         machine_destroy(unwanted);

@@ -1,5 +1,5 @@
 #include "base/text.h"
-#include "control/internal.h"
+#include "control/membership.h"
 
 static size_t bucket_of(const char *id)
 {
@@ -23,6 +23,8 @@ Sandbox *sandbox_new(Control *control, SandboxRecord *record)
                   .record = *record,
                   .egress = {.lock = PTHREAD_MUTEX_INITIALIZER, .policy = json_deep_copy(record->network_policy)}};
     STAILQ_INIT(&sandbox->queue);
+    if (!id_is_set(&record->worker))
+        sandbox->record.worker = control->worker_id;
     sandbox->accessed_at = sandbox->saved_accessed_at = record->accessed_at;
     sandbox->commanded_at = sandbox->saved_commanded_at = record->commanded_at;
     idle_policy_read(record->lifecycle, &sandbox->policy, &(Error){0});
@@ -46,7 +48,7 @@ void sandbox_unref(Sandbox *sandbox)
         free(queued);
     }
     if (sandbox->machine)
-        machine_unref(sandbox->machine);
+        (sandbox->custody == CUSTODY_GONE ? machine_destroy : machine_unref)(sandbox->machine);
     FOR_EACH (machine, sandbox->egress.machines) {
         if (*machine)
             machine_unref(*machine);
@@ -62,6 +64,7 @@ void registry_add(Sandbox *sandbox)
     LOCK(&sandbox->control->lock);
 
     sandbox_ref(sandbox);
+    sandbox->is_registered = true;
     LIST_INSERT_HEAD(&sandbox->control->registry[bucket_of(sandbox->id.text)], sandbox, link);
 }
 
@@ -70,12 +73,17 @@ void registry_remove(Sandbox *sandbox)
     {
         LOCK(&sandbox->control->lock);
 
+        if (!sandbox->is_registered)
+            return;
         LIST_REMOVE(sandbox, link);
+        sandbox->control->occupants -= sandbox->takes_room;
+        sandbox->is_registered = sandbox->takes_room = false;
+        notifier_notify(&sandbox->control->changed);
     }
     sandbox_unref(sandbox);
 }
 
-Sandbox *registry_find_any(Control *control, const char *id)
+Sandbox *registry_find_here(Control *control, const char *id)
 {
     LOCK(&control->lock);
 
@@ -87,14 +95,29 @@ Sandbox *registry_find_any(Control *control, const char *id)
     return NULL;
 }
 
+static Sandbox *find(Control *control, const Id *tenant, const char *id, Error *err)
+{
+    AUTO(sandbox_unref) Sandbox *sandbox = registry_find_here(control, id);
+
+    if (!fleet_has_lease(control))
+        error_set(err, ERROR_ELSEWHERE, "this worker has lost touch with the cluster");
+    else if (!sandbox)
+        return adoption_find(control, tenant, id, err);
+    else if (!tenant || text_equal(sandbox->tenant.text, tenant->text))
+        return TAKE(sandbox);
+    else
+        sandbox_not_found(id, err);
+    return NULL;
+}
+
 Sandbox *registry_find(const Caller *caller, const char *id, Error *err)
 {
-    AUTO(sandbox_unref) Sandbox *sandbox = registry_find_any(caller->control, id);
+    return find(caller->control, &caller->tenant, id, err);
+}
 
-    if (sandbox && text_equal(sandbox->tenant.text, caller->tenant.text))
-        return TAKE(sandbox);
-    sandbox_not_found(id, err);
-    return NULL;
+Sandbox *registry_find_any(Control *control, const char *id, Error *err)
+{
+    return find(control, NULL, id, err);
 }
 
 static void hold_all(Control *control, Buffer *pointers)
@@ -129,6 +152,11 @@ Shape sandbox_shape(const SandboxRecord *record)
 int sandbox_not_found(const char *id, Error *err)
 {
     return error_set(err, ERROR_NOT_FOUND, "sandbox %s not found", id);
+}
+
+int sandbox_elsewhere(const char *id, Error *err)
+{
+    return error_set(err, ERROR_ELSEWHERE, "sandbox %s is on another worker, or on its way there", id);
 }
 
 int sandbox_not_running(const SandboxRecord *record, Error *err)

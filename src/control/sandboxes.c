@@ -167,7 +167,7 @@ int sandbox_set_timeout(const Caller *caller, const char *id, int64_t timeout, c
 
 int64_t sandbox_idle_deadline(const Caller *caller, const char *id)
 {
-    AUTO(sandbox_unref) Sandbox *sandbox = registry_find(caller, id, &(Error){0});
+    AUTO(sandbox_unref) Sandbox *sandbox = registry_find_here(caller->control, id);
 
     if (!sandbox)
         return 0;

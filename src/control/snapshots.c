@@ -1,5 +1,6 @@
 #include "control/snapshots.h"
 
+#include "control/fleet.h"
 #include "control/internal.h"
 
 enum {
@@ -98,7 +99,7 @@ int snapshot_delete(const Caller *caller, const char *id, Error *err)
         return -1;
     node_drop_snapshot(control->node, &record.id);
     collector_request(control, &caller->tenant);
-    return 0;
+    return fleet_announce(control, NOTICE_SNAPSHOT_DELETED, &caller->tenant, &record.id, err);
 }
 
 static bool has_operations(const Caller *caller, const char *id)

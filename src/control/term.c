@@ -1,7 +1,7 @@
 #include "control/term.h"
 
 #include "base/text.h"
-#include "control/internal.h"
+#include "control/membership.h"
 
 enum {
     RENEWAL_MIN = 5 * 60 * 1000, /* for a wake that asks for no length */
@@ -56,16 +56,16 @@ int sandbox_run_for(const Caller *caller, const char *id, int64_t length, Operat
                              operation, err);
 }
 
-SandboxState sandbox_expected_state(const Caller *caller, const char *id)
+int sandbox_expected_state(const Caller *caller, const char *id, Error *err)
 {
-    AUTO(sandbox_unref) Sandbox *sandbox = registry_find(caller, id, &(Error){0});
+    AUTO(sandbox_unref) Sandbox *sandbox = registry_find(caller, id, err);
 
     if (!sandbox)
-        return SANDBOX_DELETED;
+        return err->kind == ERROR_NOT_FOUND ? SANDBOX_DELETED : -1;
 
     LOCK(&sandbox->lock);
 
-    return sandbox_expected_state_locked(sandbox);
+    return (int)sandbox_expected_state_locked(sandbox);
 }
 
 static int64_t next_end(const Term *term, const json_t *arguments, SandboxState from, SandboxState to)
@@ -90,6 +90,8 @@ void term_advance(Job *job, SandboxState to)
     SandboxState from = job->next.settled;
     Term term;
 
+    if (operation_is_move(job->operation))
+        return;
     if (json_object_get(arguments, "term_at_least") && from != SANDBOX_RUNNING)
         json_set(job->result, "woke", json_true());
     if (!term_of(&job->next, &term) && (!json_object_get(arguments, "term") || to != SANDBOX_RUNNING))

@@ -35,5 +35,5 @@ int sandbox_set_retention(const Caller *caller, const char *id, int64_t retentio
  */
 int sandbox_run_for(const Caller *caller, const char *id, int64_t length, OperationRecord *operation, Error *err);
 
-/* The state that it will be in when its operations are done; SANDBOX_DELETED if there is no such sandbox. */
-SandboxState sandbox_expected_state(const Caller *caller, const char *id);
+/* The state that it will be in when its operations are done; SANDBOX_DELETED if there is none; or -1. */
+int sandbox_expected_state(const Caller *caller, const char *id, Error *err);

@@ -5,7 +5,7 @@
  */
 #include "base/log.h"
 #include "base/text.h"
-#include "control/internal.h"
+#include "control/membership.h"
 #include "control/start.h"
 #include "node/agent.h"
 
@@ -195,6 +195,7 @@ static void save_activity(Sandbox *sandbox)
 void timers_tick(Sandbox *sandbox, void *unused)
 {
     (void)unused;
-    save_activity(sandbox);
+    if (fleet_has_lease(sandbox->control))
+        save_activity(sandbox);
     worker_wake(sandbox);
 }

@@ -43,10 +43,10 @@ int sandbox_token_check(const Control *control, const char *token, const char *p
 
 int sandbox_find_owner(Control *control, const Id *id, Caller *owner, Error *err)
 {
-    AUTO(sandbox_unref) Sandbox *sandbox = registry_find_any(control, id->text);
+    AUTO(sandbox_unref) Sandbox *sandbox = registry_find_any(control, id->text, err);
 
     if (!sandbox)
-        return sandbox_not_found(id->text, err);
+        return -1;
     *owner = (Caller){.control = control, .tenant = sandbox->tenant};
     return 0;
 }

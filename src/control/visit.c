@@ -21,6 +21,8 @@ int sandbox_check_usable(Sandbox *sandbox, Purpose purpose, Error *err)
     LOCK(&sandbox->lock);
     SandboxRecord expected = sandbox->record;
 
+    if (sandbox->custody == CUSTODY_GONE)
+        return sandbox_elsewhere(sandbox->id.text, err);
     expected.state = sandbox_expected_state_locked(sandbox);
     sandbox_touch_locked(sandbox, purpose == FOR_COMMAND);
     if (expected.state == SANDBOX_RUNNING || (is_asleep(expected.state) && wakes_locked(sandbox, purpose)))
@@ -39,6 +41,8 @@ static int try_to_enter(Sandbox *sandbox, Purpose purpose, Visit *visit, Error *
     LOCK(&sandbox->lock);
     SandboxState state = sandbox->record.state, expected = sandbox_expected_state_locked(sandbox);
 
+    if (sandbox->custody == CUSTODY_GONE)
+        return sandbox_elsewhere(sandbox->id.text, err);
     if (purpose == FOR_ACCESS || purpose == FOR_COMMAND)
         sandbox_touch_locked(sandbox, purpose == FOR_COMMAND);
     /* If its machine has died, the worker is about to say why. */

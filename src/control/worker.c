@@ -8,7 +8,7 @@
  */
 #include "base/log.h"
 #include "base/text.h"
-#include "control/internal.h"
+#include "control/membership.h"
 
 enum {
     COMMIT_RETRY = 1000,
@@ -44,12 +44,6 @@ static void dequeue(Sandbox *sandbox)
     notifier_notify(&sandbox->changed);
 }
 
-static bool holds_memory(SandboxState state)
-{
-    return state != SANDBOX_STOPPING && state != SANDBOX_SUSPENDED && state != SANDBOX_STOPPED &&
-           state != SANDBOX_FAILED && state != SANDBOX_DELETING && state != SANDBOX_DELETED;
-}
-
 static int write_snapshots(const Job *job, Error *err)
 {
     Database *store = job->control->store;
@@ -66,12 +60,13 @@ static int write_records(const Job *job, Error *err)
 {
     Database *store = job->control->store;
     const SandboxRecord *before = &job->sandbox->record, *next = &job->next;
-    AUTO(sql_rollback) Database *transaction = sql_begin(store, err);
-    bool takes_memory = before->state != SANDBOX_STOPPING && holds_memory(next->state) &&
-                        (!holds_memory(before->state) || next->memory_mib > before->memory_mib);
+    AUTO(sql_rollback) Database *transaction = sql_begin_for(store, next->tenant.text, err);
+    bool takes_memory = !operation_is_move(job->operation) && before->state != SANDBOX_STOPPING &&
+                        state_holds_memory(next->state) &&
+                        (!state_holds_memory(before->state) || next->memory_mib > before->memory_mib);
 
-    if (!transaction || (job->operation && table_put(store, &OPERATIONS, job->operation, err) < 0) ||
-        write_snapshots(job, err) < 0 ||
+    if (!transaction || handover_fence_locked(job->sandbox, err) < 0 ||
+        (job->operation && table_put(store, &OPERATIONS, job->operation, err) < 0) || write_snapshots(job, err) < 0 ||
         (next->state == SANDBOX_DELETED ? store_delete_sandbox(store, next->id.text, err)
                                         : table_put(store, &SANDBOXES, next, err)) < 0 ||
         (takes_memory && quota_check(store, next->tenant.text, false, err) < 0))
@@ -88,6 +83,7 @@ static void publish_locked(Job *job)
     record_copy(&SANDBOXES, &job->next, &sandbox->record);
     idle_policy_read(sandbox->record.lifecycle, &sandbox->policy, &checked_before);
     ports_review_locked(sandbox, NULL);
+    room_review_locked(sandbox);
     sandbox->machine = job->machine;
     snapshot_record_free(&job->snapshot);
     notifier_notify(&sandbox->changed);
@@ -120,15 +116,32 @@ static int commit(Job *job, Error *err)
     return 0;
 }
 
+static int pause_to_retry(const Job *job)
+{
+    return wait_pause(COMMIT_RETRY, wait_or_cancel(WAIT_FOREVER, job->control->stop_fd), &(Error){0});
+}
+
+/* A commit that an outage cut short may have been made. Making it again is the one way to know where things stand. */
+static int commit_through_outage(Job *job, Error *err)
+{
+    while (commit(job, err) < 0) {
+        if (err->kind != ERROR_UNAVAILABLE || !job->control->fleet || pause_to_retry(job) < 0)
+            return -1;
+    }
+    return 0;
+}
+
 /* For what has happened whether or not it can be written down, as on a full disk. It is tried until it can. */
 static void commit_regardless(Job *job)
 {
     Error err;
 
     for (int attempt = 0; commit(job, &err) < 0; attempt++) {
-        if (attempt == 0)
+        if (err.kind == ERROR_ELSEWHERE)
+            handover_evict(job->sandbox);
+        else if (attempt == 0)
             log_error("sandbox %s: %s", job->next.id.text, err.message);
-        if (wait_pause(COMMIT_RETRY, wait_or_cancel(WAIT_FOREVER, job->control->stop_fd), &err) < 0) {
+        if (err.kind == ERROR_ELSEWHERE || pause_to_retry(job) < 0) {
             LOCK(&job->sandbox->lock);
 
             publish_locked(job);
@@ -168,6 +181,7 @@ static void settle(Sandbox *sandbox)
     Machine *machine = sandbox->machine;
     Error err;
 
+    fleet_wait_for_lease(sandbox->control);
     if ((state != SANDBOX_RUNNING && state != SANDBOX_PAUSED) || !machine_is_alive(machine))
         return;
     if (machine_resume(machine, state == SANDBOX_RUNNING ? hostname_of(&sandbox->id).text : NULL, &err) < 0 ||
@@ -223,7 +237,9 @@ static int run_job(Job *job, const Transition *transition, Error *err)
     operation->state = OPERATION_RUNNING;
     operation->started_at = clock_wall();
     job->next.state = transition->via;
-    if (commit(job, err) < 0 && transition->to != SANDBOX_DELETED)
+    if (state_holds_memory(transition->via) && room_take(job->sandbox, err) < 0)
+        return -1;
+    if (commit_through_outage(job, err) < 0 && transition->to != SANDBOX_DELETED)
         return -1;
     job->has_begun = true;
     if (transition->run && transition->run(job, err) < 0)
@@ -241,9 +257,16 @@ static int run_job(Job *job, const Transition *transition, Error *err)
 
     if (is_simple)
         mark_succeeded(operation);
-    if (commit(job, err) < 0)
+    if (commit_through_outage(job, err) < 0)
         return -1;
     return is_simple ? 0 : conclude(job, old != job->machine ? old : NULL, err);
+}
+
+static ErrorKind kind_to_report(const Error *why)
+{
+    if (why->kind == ERROR_INTERNAL && (why->errnum == ENOSPC || why->errnum == EDQUOT))
+        return ERROR_CAPACITY;
+    return why->kind == ERROR_ELSEWHERE ? ERROR_UNAVAILABLE : why->kind;
 }
 
 /* The sandbox is as it was; and one that never came to be is no more. */
@@ -268,11 +291,12 @@ static void undo_job(Job *failed, Error *why)
     json_decref(TAKE(operation->result));
     operation->state = OPERATION_FAILED;
     operation->completed_at = clock_wall();
-    operation->error_kind =
-        why->kind == ERROR_INTERNAL && (why->errnum == ENOSPC || why->errnum == EDQUOT) ? ERROR_CAPACITY : why->kind;
+    operation->error_kind = kind_to_report(why);
     operation->error = text_duplicate(why->message);
     commit_regardless(&job);
-    if (is_automatic(operation))
+    if (operation_is_move(operation))
+        handover_put_off(sandbox);
+    else if (is_automatic(operation))
         timers_back_off(sandbox);
 }
 
@@ -304,6 +328,8 @@ static void run_operation(Sandbox *sandbox, OperationRecord *operation)
 {
     bool existed = sandbox->record.settled != SANDBOX_DELETED;
 
+    if (handover_if_better_elsewhere(sandbox, operation))
+        return;
     if (perform(sandbox, operation))
         collector_request(sandbox->control, &sandbox->tenant);
     telemetry_count_operation(operation);
@@ -339,17 +365,23 @@ static void record_death(Sandbox *sandbox)
 
 typedef enum {
     WORK_NONE,
+    WORK_DISCARD, /* of an operation that has gone elsewhere with its sandbox */
     WORK_DEATH,
+    WORK_HANDOVER,
     WORK_OPERATION,
     WORK_TIMERS,
 } Work;
 
 static Work find_work_locked(const Sandbox *sandbox)
 {
-    if (sandbox->control->is_stopping)
+    if (sandbox->custody != CUSTODY_HELD)
+        return STAILQ_EMPTY(&sandbox->queue) ? WORK_NONE : WORK_DISCARD;
+    if (sandbox->control->is_stopping || !fleet_has_lease(sandbox->control))
         return WORK_NONE;
     if (has_died(sandbox))
         return WORK_DEATH;
+    if (handover_is_due_locked(sandbox))
+        return WORK_HANDOVER;
     if (!STAILQ_EMPTY(&sandbox->queue))
         return WORK_OPERATION;
     return timers_are_due_locked(sandbox) ? WORK_TIMERS : WORK_NONE;
@@ -377,6 +409,10 @@ static void *work(void *argument)
         telemetry_begin_work(&sandbox->id, kind == WORK_OPERATION ? next->asked_in.request : NULL);
         if (kind == WORK_OPERATION)
             run_operation(sandbox, &next->operation);
+        else if (kind == WORK_DISCARD)
+            dequeue(sandbox);
+        else if (kind == WORK_HANDOVER)
+            handover_advance(sandbox);
         else if (kind == WORK_DEATH)
             record_death(sandbox);
         else

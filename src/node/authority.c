@@ -9,6 +9,7 @@
 
 #include "base/file.h"
 #include "base/text.h"
+#include "node/egress.h"
 #include "node/gateways.h"
 
 #define AUTHORITY_LIFETIME HOURS(24 * 365 * 20)
@@ -44,6 +45,21 @@ static int create_authority(Error *err)
 
     unlink(draft);
     return result;
+}
+
+char *authority_export(Error *err)
+{
+    AUTO_BUFFER Buffer pem = {0};
+
+    if ((!file_exists(AT_FDCWD, FILE_AUTHORITY) && create_authority(err) < 0) ||
+        file_read(AT_FDCWD, FILE_AUTHORITY, MIB, &pem, err) < 0)
+        return NULL;
+    return text_duplicate(buffer_text(&pem));
+}
+
+int authority_import(const char *pem, Error *err)
+{
+    return file_replace(AT_FDCWD, FILE_AUTHORITY, bytes_of_text(pem), 0600, err);
 }
 
 /* The subject is read without the rest, whose keys take OpenSSL a hundred times as long. */
@@ -95,11 +111,10 @@ int authority_open(Node *node, Error *err)
 {
     Gateways *gateways = node->gateways;
     const char *extra = node->config.egress ? node->config.egress->upstream_ca : NULL;
-    AUTO_BUFFER Buffer pem = {0}, anchors = {0};
+    AUTO_BUFFER Buffer anchors = {0};
+    AUTO(free) char *pem = authority_export(err);
 
-    if ((!file_exists(AT_FDCWD, FILE_AUTHORITY) && create_authority(err) < 0) ||
-        file_read(AT_FDCWD, FILE_AUTHORITY, MIB, &pem, err) < 0 ||
-        identity_read_pem(buffer_bytes(&pem), &gateways->authority, err) < 0)
+    if (!pem || identity_read_pem(bytes_of_text(pem), &gateways->authority, err) < 0)
         return error_wrap(err, "cannot open the gateways' certificate authority");
     certificate_write_pem(gateways->authority.certificate, &node->authority_pem);
     FOR_EACH (path, BUNDLES) {

@@ -26,6 +26,10 @@ void node_record_egress(Node *node, EgressRecorder *record, void *context);
 /* Returns when all that the gateway has noted so far is recorded. */
 void machine_flush_egress(Machine *machine);
 
+/* The authority that guests trust, with its key, in PEM. It is made if there is none. Import it before node_open. */
+char *authority_export(Error *err);
+int authority_import(const char *pem, Error *err);
+
 /* Since the machine started. */
 typedef struct {
     bool is_ready;

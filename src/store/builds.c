@@ -32,6 +32,7 @@ static const Column BUILD_COLUMNS[] = {
     ENUM_COLUMN(BuildRecord, error_kind, ERROR_KIND_NAMES),
     COLUMN(BuildRecord, error, TEXT),
     REQUEST_COLUMNS(BuildRecord),
+    COLUMN(BuildRecord, worker, ID),
     COLUMN(BuildRecord, created_at, NUMBER),
     COLUMN(BuildRecord, started_at, NUMBER),
     COLUMN(BuildRecord, completed_at, NUMBER),

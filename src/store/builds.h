@@ -43,6 +43,7 @@ typedef struct {
     ErrorKind error_kind;
     char *error;
     RequestKey request;
+    Id worker; /* that runs it, in a cluster */
     int64_t created_at, started_at, completed_at;
 } BuildRecord;
 

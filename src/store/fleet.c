@@ -101,6 +101,15 @@ int store_report_lost(Database *store, const char *worker, const char *reason, E
                   VALUES(TEXT(worker), TEXT(reason), NUMBER(clock_wall())), err);
 }
 
+int store_fail_builds_of(Database *store, const char *worker, const char *reason, Error *err)
+{
+    return change(store,
+                  "UPDATE builds SET state = 'failed', error_kind = $2, error = $3, memory_mib = 0, completed_at = $4"
+                  " WHERE worker = $1 AND completed_at = 0",
+                  VALUES(TEXT(worker), TEXT(ERROR_KIND_NAMES[ERROR_UNAVAILABLE]), TEXT(reason), NUMBER(clock_wall())),
+                  err);
+}
+
 int store_report_returned(Database *store, const char *worker, Error *err)
 {
     return change(store,
@@ -154,6 +163,12 @@ int store_hold_sandbox(Database *store, const SandboxRecord *record, Error *err)
 {
     return change(store, "UPDATE sandboxes SET generation = $2 WHERE id = $1 AND generation = $2",
                   VALUES(TEXT(record->id.text), NUMBER(record->generation)), err);
+}
+
+int store_release_sandbox(Database *store, const char *id, Error *err)
+{
+    return change(store, "UPDATE sandboxes SET worker = '', generation = generation + 1 WHERE id = $1",
+                  VALUES(TEXT(id)), err);
 }
 
 int store_list_strays(Database *store, int64_t patience, size_t limit, Records *records, Error *err)

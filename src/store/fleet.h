@@ -38,6 +38,7 @@ int store_list_unreported_workers(Database *store, Strings *ids, Error *err);
 int store_hold_lapsed_worker(Database *store, const char *id, Error *err);
 /* Makes the sandboxes that have a machine on it read as failed. They stay its own, and keep their settled state. */
 int store_report_lost(Database *store, const char *worker, const char *reason, Error *err);
+int store_fail_builds_of(Database *store, const char *worker, const char *reason, Error *err);
 int store_report_returned(Database *store, const char *worker, Error *err);
 
 /* A negative `ready` notes only that the worker has the snapshot. */
@@ -51,6 +52,7 @@ int store_locate_sandbox(Database *store, const char *id, SandboxRecord *record,
 int store_sandboxes_of_worker(Database *store, const char *worker, Records *records, Error *err);
 /* Gives 1 if the record's generation is still the sandbox's. In a transaction, it then stays so until that ends. */
 int store_hold_sandbox(Database *store, const SandboxRecord *record, Error *err);
+int store_release_sandbox(Database *store, const char *id, Error *err);
 /*
  * Sandboxes that any worker may take, those with an operation waiting first. One whose machine is on a lost worker is
  * among them only once its life is over, or the worker has been gone for `patience`.

@@ -73,6 +73,13 @@ json_t *e2b_error_json(const Error *error)
     return json_pack("{si so ss*}", "code", status_of(error), "message", json_text(error->message), "error_code", name);
 }
 
+static bool does_not_run(const E2bRequest *request)
+{
+    int state = sandbox_expected_state(&request->caller, request->sandbox.text, &(Error){0});
+
+    return state >= 0 && state != SANDBOX_RUNNING;
+}
+
 /* On the data plane "not found" means a file or a process, so a sandbox that does not run has an error of its own. */
 static bool is_about_absent_sandbox(const E2bRequest *request, const Error *error)
 {
@@ -80,7 +87,7 @@ static bool is_about_absent_sandbox(const E2bRequest *request, const Error *erro
 
     return request->caller.control && request->route && request->route->access >= E2B_TOKEN && error->errnum == 0 &&
            (kind == ERROR_NOT_FOUND || kind == ERROR_CONFLICT || kind == ERROR_CLOSED || kind == ERROR_UNAVAILABLE) &&
-           sandbox_expected_state(&request->caller, request->sandbox.text) != SANDBOX_RUNNING;
+           does_not_run(request);
 }
 
 static void reply_plain(E2bRequest *request, const Error *error, bool is_gone)

@@ -24,7 +24,11 @@ static int act(E2bRequest *request, Action action, Error *err)
 
 static int find_state(const E2bRequest *request, SandboxState *state, Error *err)
 {
-    *state = sandbox_expected_state(&request->caller, request->sandbox.text);
+    int expected = sandbox_expected_state(&request->caller, request->sandbox.text, err);
+
+    if (expected < 0)
+        return -1;
+    *state = (SandboxState)expected;
     return *state == SANDBOX_DELETED ? error_set(err, ERROR_NOT_FOUND, "sandbox %s not found", request->sandbox.text)
                                      : 0;
 }

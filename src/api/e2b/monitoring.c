@@ -10,8 +10,10 @@ enum {
 
 int e2b_get_health(E2bRequest *request, Error *err)
 {
-    if (sandbox_expected_state(&request->caller, request->sandbox.text) != SANDBOX_RUNNING)
-        return error_set(err, ERROR_CONFLICT, "the sandbox is not running");
+    int state = sandbox_expected_state(&request->caller, request->sandbox.text, err);
+
+    if (state != SANDBOX_RUNNING)
+        return state < 0 ? -1 : error_set(err, ERROR_CONFLICT, "the sandbox is not running");
     return e2b_reply_empty(request, err);
 }
 

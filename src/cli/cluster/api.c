@@ -1,6 +1,5 @@
 /* `berth api`: a cluster's way in. It needs no privilege and no data directory; front/front.h says how it works. */
 #include <signal.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include "api/e2b/api.h"
@@ -9,8 +8,7 @@
 #include "base/text.h"
 #include "cli/cluster/settings.h"
 #include "cli/commands.h"
-#include "cli/monitoring.h"
-#include "cli/site.h"
+#include "cli/serve.h"
 #include "control/keys.h"
 #include "front/front.h"
 #include "http/server.h"
@@ -18,12 +16,9 @@
 
 enum {
     CONNECTIONS_MAX = 64 * 1024,
-    DESCRIPTORS_PER_CONNECTION = 5, /* two for an HTTP/2 stream, one to the worker, and two to wait on both */
     DRAIN_TIMEOUT = 20 * 1000,
     STOP_TIMEOUT = 5 * 1000,
 };
-
-static const Option MAX_CONNECTIONS_OPTION = {"max-connections", 0, "N", "how many clients can be connected", "4096"};
 
 typedef struct {
     Site site;
@@ -65,23 +60,6 @@ static void refuse(void *front, HttpExchange *exchange, int status, const Error 
 {
     (void)front;
     native_refuse(NULL, exchange, status, why);
-}
-
-static void fit_descriptors(ApiSettings *settings)
-{
-    struct rlimit limit;
-
-    if (getrlimit(RLIMIT_NOFILE, &limit) < 0)
-        return;
-    limit.rlim_cur = limit.rlim_max;
-    setrlimit(RLIMIT_NOFILE, &limit);
-
-    rlim_t most = limit.rlim_max * 7 / 8 / DESCRIPTORS_PER_CONNECTION;
-
-    if (most < settings->connections_max) {
-        settings->connections_max = (uint32_t)most;
-        log_warning("the limit on open files allows only %u connections", settings->connections_max);
-    }
 }
 
 static int prepare(const Invocation *invocation, ApiSettings *settings, Error *err)
@@ -151,7 +129,7 @@ static int run(const Invocation *invocation, Error *err)
     if (prepare(invocation, &settings, err) < 0)
         return -1;
     log_as_service();
-    fit_descriptors(&settings);
+    serve_fit_descriptors(&settings.connections_max);
 
     AUTO(json_decref) json_t *opened = site_open(&settings.site, err);
 
