@@ -58,7 +58,7 @@ static int check_is_ours(const char *path, Error *err)
                                                     : file_create(AT_FDCWD, FILE_CLIENTS_LOCK, (Bytes){0}, 0644, err);
 }
 
-static int check_is_root(const Invocation *invocation, Error *err)
+int installation_check_root(const Invocation *invocation, Error *err)
 {
     const char *command = invocation->command->name;
 
@@ -83,7 +83,7 @@ int installation_claim(const Invocation *invocation, Error *err)
 {
     const char *path = option_text(invocation, &DATA_DIR_OPTION);
 
-    if (check_is_root(invocation, err) < 0 || directory_make_all(AT_FDCWD, path, 0755, err) < 0)
+    if (installation_check_root(invocation, err) < 0 || directory_make_all(AT_FDCWD, path, 0755, err) < 0)
         return -1;
     if (chdir(path) < 0)
         return error_system(err, "enter %s", path);
@@ -96,7 +96,7 @@ int installation_enter(const Invocation *invocation, bool create, Error *err)
 
     if (create)
         return installation_claim(invocation, err) < 0 ? -1 : lay_out(err);
-    if (check_is_root(invocation, err) < 0)
+    if (installation_check_root(invocation, err) < 0)
         return -1;
     if (chdir(path) < 0 || !file_exists(AT_FDCWD, DIR_STATE))
         return error_set(err, ERROR_PRECONDITION, "%s is not set up (sudo berth setup)", path);

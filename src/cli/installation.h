@@ -16,6 +16,8 @@
 
 extern const Option DATA_DIR_OPTION;
 
+/* Also sets the umask that Berth counts on. */
+int installation_check_root(const Invocation *invocation, Error *err);
 /* Checks for root, and makes the directory the working directory. Without `create` it must have been set up. */
 int installation_enter(const Invocation *invocation, bool create, Error *err);
 /* The same for a directory that is to be filled: it is made if need be, and gets only its scratch directory. */

@@ -9,6 +9,7 @@
 
 static const Command *const COMMANDS[] = {
     &SETUP_COMMAND,
+    &DOCTOR_COMMAND,
     &BACKUP_COMMAND,
     &RESTORE_COMMAND,
     &SERVE_COMMAND,

@@ -104,7 +104,7 @@ def test_a_restored_installation_has_all_that_the_original_had(original, berth, 
         stopped.act("start")
         assert stopped.sh("cat notes") == "draft"
         assert Sandbox(server.api, original.running).get()["state"] == "failed"
-        assert [secret["state"] for secret in berth.json("secret", "ls")] == ["active"]
+        assert [secret["state"] for secret in berth.json("secret", "ls")] == ["ready"]
         assert berth("run", "echo", "new") == "new"
     finally:
         server.remove()
