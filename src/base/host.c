@@ -16,14 +16,65 @@ static uint64_t read_meminfo(const char *key)
     return kib / KIB;
 }
 
-uint64_t host_memory_total(void)
+typedef struct {
+    const char *limit, *usage, *cache[2];
+} MemoryFiles;
+
+static const MemoryFiles CGROUP_VERSIONS[] = {
+    {"memory.max", "memory.current", {"active_file", "inactive_file"}},
+    {"memory.limit_in_bytes", "memory.usage_in_bytes", {"total_active_file", "total_inactive_file"}},
+};
+
+static int bounding_cgroup = -1;
+
+void host_bound_memory(int cgroup)
 {
-    return read_meminfo("MemTotal:");
+    fd_close(&bounding_cgroup);
+    bounding_cgroup = cgroup;
 }
 
+static bool read_bytes(const char *file, uint64_t *bytes)
+{
+    char text[32];
+
+    return bounding_cgroup >= 0 && file_read_text(bounding_cgroup, file, text, sizeof text, &(Error){0}) == 0 &&
+           text_to_number(text_trim(text), INT64_MAX, bytes);
+}
+
+/* Null if there is no limit. */
+static const MemoryFiles *read_limit(uint64_t *bytes)
+{
+    FOR_EACH (files, CGROUP_VERSIONS) {
+        if (read_bytes(files->limit, bytes))
+            return files;
+    }
+    return NULL;
+}
+
+uint64_t host_memory_total(void)
+{
+    uint64_t total = read_meminfo("MemTotal:"), limit;
+
+    return read_limit(&limit) ? MIN(total, limit / MIB) : total;
+}
+
+/* The page cache counts as available, as it does for the kernel. */
 uint64_t host_memory_available(void)
 {
-    return read_meminfo("MemAvailable:");
+    uint64_t available = read_meminfo("MemAvailable:"), limit, used;
+    const MemoryFiles *files = read_limit(&limit);
+    char statistics[4096];
+
+    if (!files || !read_bytes(files->usage, &used) ||
+        file_read_text(bounding_cgroup, "memory.stat", statistics, sizeof statistics, &(Error){0}) < 0)
+        return available;
+    FOR_EACH (key, files->cache) {
+        uint64_t cached = 0;
+
+        text_find_number(statistics, *key, &cached);
+        used -= MIN(cached, used);
+    }
+    return MIN(available, (limit - MIN(used, limit)) / MIB);
 }
 
 char *host_describe_processor(void)

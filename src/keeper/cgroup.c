@@ -120,11 +120,21 @@ static int open_parent(Cgroups *cgroups, const char *controller, const char *hom
     return cgroups->is_unified ? enable_controllers(parent, err) : 0;
 }
 
-int cgroups_open(Cgroups *cgroups, const char *home, const char *name, Error *err)
+static bool is_unified(void)
 {
     struct statfs root;
 
-    *cgroups = (Cgroups){.is_unified = statfs(CGROUP_ROOT, &root) == 0 && root.f_type == CGROUP2_SUPER_MAGIC};
+    return statfs(CGROUP_ROOT, &root) == 0 && root.f_type == CGROUP2_SUPER_MAGIC;
+}
+
+int cgroup_open_own_memory(Error *err)
+{
+    return open_own_cgroup(is_unified() ? "" : CONTROLLERS[MEMORY], err);
+}
+
+int cgroups_open(Cgroups *cgroups, const char *home, const char *name, Error *err)
+{
+    *cgroups = (Cgroups){.is_unified = is_unified()};
     for (size_t i = 0; i < (cgroups->is_unified ? 1 : ARRAY_LEN(CONTROLLERS)); i++) {
         if (open_parent(cgroups, cgroups->is_unified ? "" : CONTROLLERS[i], home, name, err) < 0) {
             cgroups_close(cgroups, name);

@@ -27,6 +27,9 @@ typedef struct {
     uint32_t tasks, cpu_percent;
 } CgroupLimits;
 
+/* The directory of the cgroup that counts this process's memory. */
+int cgroup_open_own_memory(Error *err);
+
 /* For the monitor. `name` tells this installation from others. It goes below `home` (home.h), unless that is null. */
 int cgroups_open(Cgroups *cgroups, const char *home, const char *name, Error *err);
 /* Removes what killed keepers left. */

@@ -10,6 +10,7 @@ unit_tests = [
   'firecracker',
   'frame',
   'front',
+  'host',
   'json',
   'layer',
   'log',

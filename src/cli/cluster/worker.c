@@ -4,6 +4,7 @@
 
 #include "api/native/api.h"
 #include "api/native/metrics.h"
+#include "base/host.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "cli/cluster/settings.h"
@@ -11,6 +12,7 @@
 #include "cli/serve.h"
 #include "control/fleet.h"
 #include "http/forward.h"
+#include "keeper/cgroup.h"
 #include "keeper/monitor.h"
 
 enum {
@@ -204,13 +206,23 @@ static int open_listeners(const Invocation *invocation, Worker *worker, Error *e
     return 0;
 }
 
+/* In a pod the machine's figures say nothing of when the kernel would start killing VMs. */
+static int heed_memory_limit(Error *err)
+{
+    int cgroup = cgroup_open_own_memory(err);
+
+    host_bound_memory(cgroup);
+    return MIN(cgroup, 0);
+}
+
 static int run(const Invocation *invocation, Error *err)
 {
     __attribute__((cleanup(worker_free))) Worker worker = {.server = SERVER_SETTINGS_NONE, .health_listener = -1};
     AUTO_CHOICE Choice choice = {0};
     AUTO_FD int lock = -1;
 
-    if (read_cluster(invocation, &worker, err) < 0 || site_read_plain(&worker.server.site, invocation, err) < 0 ||
+    if (read_cluster(invocation, &worker, err) < 0 || heed_memory_limit(err) < 0 ||
+        site_read_plain(&worker.server.site, invocation, err) < 0 ||
         (lock = serve_prepare(invocation, &worker.server, &choice, err)) < 0 ||
         open_listeners(invocation, &worker, err) < 0)
         return -1;
