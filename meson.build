@@ -59,6 +59,7 @@ foreach name : [
   libraries += dependency(name, include_type: 'system')
 endforeach
 
+subdir('console')
 subdir('templates')
 subdir('src')
 

@@ -22,6 +22,7 @@ portable_sources = files(
 subdir('guest')
 
 host_sources = files(
+  'api/console/console.c',
   'api/e2b/access.c',
   'api/e2b/api.c',
   'api/e2b/builds.c',
@@ -309,7 +310,7 @@ host_flags = common_flags + hardening
 berth_core = declare_dependency(
   link_with: static_library(
     'berth',
-    [portable_sources, host_sources, embedded],
+    [portable_sources, host_sources, console_table, embedded],
     c_args: host_flags + embed_flags,
     dependencies: libraries,
   ),

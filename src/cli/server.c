@@ -5,6 +5,7 @@
 #include <sys/file.h>
 #include <unistd.h>
 
+#include "api/console/console.h"
 #include "api/e2b/api.h"
 #include "api/native/api.h"
 #include "base/log.h"
@@ -101,7 +102,7 @@ bool server_wait_for_stop(int64_t timeout)
     return true;
 }
 
-/* A port's name is decided first, so that nothing on a guest's origin ever reaches an API. */
+/* A port's name is decided first, so that nothing on a guest's origin ever reaches an API or the console. */
 void server_handle(void *control, HttpExchange *exchange)
 {
     PortHost host;
@@ -112,6 +113,8 @@ void server_handle(void *control, HttpExchange *exchange)
         e2b_handle_port(control, exchange, &host.sandbox, host.port);
     else if (names_port)
         ingress_serve(control, exchange, &host);
+    else if (console_claims(exchange->head))
+        console_handle(exchange);
     else if (e2b_claims(exchange->head))
         e2b_handle(control, exchange);
     else
