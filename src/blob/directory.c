@@ -7,11 +7,17 @@
 #include "base/id.h"
 #include "base/layout.h"
 #include "base/text.h"
-#include "blob/blob.h"
+#include "blob/driver.h"
 
-struct BlobStore {
+typedef struct {
+    BlobStore base;
     int root;
-};
+} DirectoryStore;
+
+static int root_of(const BlobStore *store)
+{
+    return ((const DirectoryStore *)store)->root;
+}
 
 static Path shard_of(const char *folder, const char *name)
 {
@@ -25,57 +31,38 @@ static Path path_of(const char *folder, const char *name)
 
 static int sync_path(const BlobStore *store, const char *path, Error *err)
 {
-    AUTO_FD int fd = file_open(store->root, path, O_RDONLY, 0, err);
+    AUTO_FD int fd = file_open(root_of(store), path, O_RDONLY, 0, err);
 
     if (fd < 0)
         return -1;
     return fsync(fd) < 0 ? error_system(err, "write %s to disk", path) : 0;
 }
 
-BlobStore *blob_open_directory(const char *path, Error *err)
-{
-    int root = directory_make(AT_FDCWD, path, 0700, err) < 0 ? -1 : directory_open(AT_FDCWD, path, err);
-
-    if (root < 0)
-        return NULL;
-
-    BlobStore *store = allocate(sizeof *store);
-
-    store->root = root;
-    return store;
-}
-
-void blob_close(BlobStore *store)
-{
-    fd_close(&store->root);
-    free(store);
-}
-
 /* A draft that a crash leaves is listed like a blob that nothing refers to, and is collected as one. */
-int blob_put(BlobStore *store, const char *folder, const char *name, Bytes bytes, Error *err)
+static int put(BlobStore *store, const char *folder, const char *name, Bytes bytes, Error *err)
 {
     AUTO(free) char *draft_name = text_printf("%.2s%s", name, id_generate("-draft-").text);
     Path path = path_of(folder, name), draft = path_of(folder, draft_name);
 
-    if (directory_make_parents(store->root, path.text, 0700, err) < 0)
+    if (directory_make_parents(root_of(store), path.text, 0700, err) < 0)
         return -1;
 
-    AUTO_FD int fd = file_open(store->root, draft.text, O_WRONLY | O_CREAT | O_EXCL, 0600, err);
+    AUTO_FD int fd = file_open(root_of(store), draft.text, O_WRONLY | O_CREAT | O_EXCL, 0600, err);
 
     if (fd < 0)
         return -1;
     if (file_write_at(fd, bytes, 0, err) == 0) {
         /* Writing starts now, so that there is little left to wait for. */
         sync_file_range(fd, 0, 0, SYNC_FILE_RANGE_WRITE);
-        if (renameat(store->root, draft.text, store->root, path.text) == 0)
+        if (renameat(root_of(store), draft.text, root_of(store), path.text) == 0)
             return 0;
         error_system(err, "install %s", path.text);
     }
-    unlinkat(store->root, draft.text, 0);
+    unlinkat(root_of(store), draft.text, 0);
     return -1;
 }
 
-int blob_make_durable(BlobStore *store, const char *folder, const Strings *names, Error *err)
+static int make_durable(BlobStore *store, const char *folder, const Strings *names, Error *err)
 {
     AUTO_STRINGS Strings directories = {0};
 
@@ -95,19 +82,18 @@ int blob_make_durable(BlobStore *store, const char *folder, const Strings *names
     return 0;
 }
 
-int blob_get(BlobStore *store, const char *folder, const char *name, size_t limit, Buffer *bytes, Error *err)
+static int get(BlobStore *store, const char *folder, const char *name, size_t limit, Buffer *bytes, Error *err)
 {
-    if (file_read(store->root, path_of(folder, name).text, limit, bytes, err) == 0)
+    if (file_read(root_of(store), path_of(folder, name).text, limit, bytes, err) == 0)
         return 0;
     return err->errnum == ENOENT ? error_as(err, ERROR_NOT_FOUND) : -1;
 }
 
-int blob_list(BlobStore *store, const char *folder, void (*each)(void *context, const char *name, uint64_t size),
-              void *context, Error *err)
+static int list(BlobStore *store, const char *folder, EachBlob *each, void *context, Error *err)
 {
     AUTO_STRINGS Strings shards = {0};
 
-    if (directory_list(store->root, folder, &shards, err) < 0)
+    if (directory_list(root_of(store), folder, &shards, err) < 0)
         return err->errnum == ENOENT ? 0 : -1;
     for (size_t i = 0; i < shards.count; i++) {
         AUTO_STRINGS Strings names = {0};
@@ -115,18 +101,38 @@ int blob_list(BlobStore *store, const char *folder, void (*each)(void *context, 
 
         if (strlen(shards.items[i]) != 2)
             continue;
-        if (directory_list(store->root, layout_path(folder, shards.items[i], NULL).text, &names, err) < 0)
+        if (directory_list(root_of(store), layout_path(folder, shards.items[i], NULL).text, &names, err) < 0)
             return -1;
         for (size_t j = 0; j < names.count; j++) {
             if (strlen(names.items[j]) >= 2 && id_is_valid(names.items[j], "") &&
-                fstatat(store->root, path_of(folder, names.items[j]).text, &status, 0) == 0)
+                fstatat(root_of(store), path_of(folder, names.items[j]).text, &status, 0) == 0)
                 each(context, names.items[j], (uint64_t)status.st_size);
         }
     }
     return 0;
 }
 
-int blob_delete(BlobStore *store, const char *folder, const char *name, Error *err)
+static int remove_path(BlobStore *store, const char *folder, const char *name, Error *err)
 {
-    return tree_remove(store->root, name ? path_of(folder, name).text : folder, err);
+    return tree_remove(root_of(store), name ? path_of(folder, name).text : folder, err);
+}
+
+static void close_store(BlobStore *store)
+{
+    fd_close(&((DirectoryStore *)store)->root);
+    free(store);
+}
+
+BlobStore *blob_open_directory(const char *path, Error *err)
+{
+    static const BlobDriver driver = {close_store, put, get, list, remove_path, make_durable};
+    int root = directory_make(AT_FDCWD, path, 0700, err) < 0 ? -1 : directory_open(AT_FDCWD, path, err);
+
+    if (root < 0)
+        return NULL;
+
+    DirectoryStore *store = allocate(sizeof *store);
+
+    *store = (DirectoryStore){{&driver}, root};
+    return &store->base;
 }

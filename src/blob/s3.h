@@ -1,4 +1,4 @@
-/* Blobs as the objects PREFIX/FOLDER/NAME of a bucket. An outage is ERROR_UNAVAILABLE within a few seconds. */
+/* Blobs as the objects PREFIX/BELOW/FOLDER/NAME of a bucket. An outage is ERROR_UNAVAILABLE within half a minute. */
 #pragma once
 
 #include "blob/blob.h"
@@ -16,4 +16,4 @@ void s3_settings_free(S3Settings *settings);
 int s3_check_url(const char *url, Error *err);
 
 /* Copies the settings, and sends nothing yet. */
-BlobStore *blob_open_s3(const S3Settings *settings, Error *err);
+BlobStore *blob_open_s3(const S3Settings *settings, const char *below, Error *err);

@@ -1,66 +1,58 @@
-#include "blob/vault.h"
-
+/* Files into chunks and back, which is the same in both kinds of vault. */
 #include <inttypes.h>
 #include <search.h>
-#include <sys/queue.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/digest.h"
 #include "base/file.h"
 #include "base/layout.h"
 #include "base/sparse.h"
 #include "base/text.h"
-#include "base/thread.h"
-#include "blob/chunk.h"
-#include "blob/manifest.h"
+#include "blob/crew.h"
+#include "blob/internal.h"
 
 enum {
     HOLE_SIZE = 4096,
 };
 
-struct Deposit {
-    LIST_ENTRY(Deposit) link;
-    Vault *vault;
-    Id tenant;
-    uint64_t budget;
-    void *held; /* a set of digests, under the vault's lock */
-    bool is_closed;
-};
+typedef struct {
+    Deposit *deposit;
+    int fd; /* of the file that is being stored */
+    uint64_t file_size;
 
-struct Vault {
-    BlobStore *blobs;
     pthread_mutex_t lock;
-    LIST_HEAD(, Deposit) deposits;
-    bool is_collecting; /* then closed deposits stay, since their records may have come after the roots were listed */
-};
+    Extent extent;
+    Strings names;
+    Buffer manifest;
+    Receipt *receipt;
+} Storing;
+
+typedef struct {
+    Vault *vault;
+    const char *tenant;
+    int fd; /* of the file that is being fetched */
+
+    pthread_mutex_t lock;
+    ManifestCursor cursor;
+} Fetching;
 
 static int compare_texts(const void *a, const void *b)
 {
     return strcmp(a, b);
 }
 
-static bool set_has(void *const *set, const char *text)
+bool set_has(void *const *set, const char *text)
 {
     return tfind(text, set, compare_texts) != NULL;
 }
 
-/* False if it was there. */
-static bool set_add(void **set, const char *text)
+bool set_add(void **set, const char *text)
 {
     if (set_has(set, text))
         return false;
     if (!tsearch(text_duplicate(text), set, compare_texts))
         abort();
     return true;
-}
-
-Vault *vault_open(BlobStore *blobs)
-{
-    Vault *vault = allocate(sizeof *vault);
-
-    *vault = (Vault){.blobs = blobs, .lock = PTHREAD_MUTEX_INITIALIZER};
-    return vault;
 }
 
 void vault_close(Vault *vault)
@@ -71,127 +63,158 @@ void vault_close(Vault *vault)
 
 Deposit *deposit_open(Vault *vault, const char *tenant, uint64_t budget)
 {
-    Deposit *deposit = allocate(sizeof *deposit);
+    Deposit *deposit = vault->driver->open_deposit(vault, tenant);
 
-    *deposit = (Deposit){.vault = vault, .tenant = id_of(tenant), .budget = budget};
-
-    LOCK(&vault->lock);
-
-    LIST_INSERT_HEAD(&vault->deposits, deposit, link);
+    deposit->budget = budget;
     return deposit;
 }
 
-static void forget_closed_locked(Vault *vault)
+void deposit_build_on(Deposit *deposit, const Strings *manifests)
 {
-    for (Deposit *deposit = LIST_FIRST(&vault->deposits), *next; deposit && !vault->is_collecting; deposit = next) {
-        next = LIST_NEXT(deposit, link);
-        if (deposit->is_closed) {
-            LIST_REMOVE(deposit, link);
-            tdestroy(deposit->held, free);
-            free(deposit);
-        }
-    }
+    for (size_t i = 0; i < manifests->count; i++)
+        strings_add(&deposit->bases, manifests->items[i]);
+}
+
+int deposit_confirm(Deposit *deposit, Error *err)
+{
+    return deposit->vault->driver->confirm ? deposit->vault->driver->confirm(deposit, err) : 0;
 }
 
 void deposit_close(Deposit *deposit)
 {
-    LOCK(&deposit->vault->lock);
-
-    deposit->is_closed = true;
-    forget_closed_locked(deposit->vault);
+    strings_free(&deposit->bases);
+    deposit->vault->driver->close_deposit(deposit);
 }
 
-typedef struct {
-    Deposit *deposit;
-    Chunks chunks;
-    Strings digests;
-    Buffer manifest;
-    Receipt *receipt;
-} Storing;
-
-static bool hold(Deposit *deposit, const char *digest)
+static int store_chunk(Storing *storing, Chunks *chunks, Bytes bytes, Kept *kept, Error *err)
 {
-    LOCK(&deposit->vault->lock);
-
-    return set_add(&deposit->held, digest);
-}
-
-/* The chunk is held before it is looked for, so the collector cannot take one that we have counted on. */
-static int store_chunk(Storing *storing, Bytes bytes, Id *digest, Error *err)
-{
+    Deposit *deposit = storing->deposit;
     Receipt *receipt = storing->receipt;
 
-    *digest = id_of(digest_text(digest_of(bytes)).text);
-    if (!hold(storing->deposit, digest->text))
+    if (deposit->vault->driver->keep(deposit, chunks, bytes, kept, err) < 0)
+        return -1;
+    if (!kept->is_first)
         return 0;
 
-    int is_new = chunk_write(&storing->chunks, digest->text, bytes, err);
+    LOCK(&storing->lock);
 
-    if (is_new < 0)
-        return -1;
-    strings_add(&storing->digests, digest->text);
-    receipt->size += storing->chunks.packed.size;
-    receipt->added += is_new ? storing->chunks.packed.size : 0;
-    if (receipt->added > storing->deposit->budget)
+    strings_add(&storing->names, kept->name.text);
+    receipt->size += kept->size;
+    receipt->added += kept->is_new ? kept->size : 0;
+    if (receipt->added > deposit->budget)
         return error_set(err, ERROR_QUOTA, "tenant %s has too little storage left: %" PRIu64 " MiB",
-                         storing->deposit->tenant.text, storing->deposit->budget / MIB);
+                         deposit->tenant.text, deposit->budget / MIB);
     return 0;
 }
 
-static int store_file(Storing *storing, const char *directory, const char *name, Error *err)
+/* Gives 1 and the next chunk's place that is not all hole, or 0. */
+static int take_place(Storing *storing, Extent *place, Error *err)
 {
-    AUTO_FD int fd = file_open(AT_FDCWD, layout_path(directory, name, NULL).text, O_RDONLY, 0, err);
+    LOCK(&storing->lock);
+
+    *place = storing->extent;
+
+    int found = sparse_next(storing->fd, storing->file_size, place, err);
+
+    if (found <= 0)
+        return found;
+    place->start = place->start / CHUNK_SIZE * CHUNK_SIZE;
+    place->end = MIN(place->start + CHUNK_SIZE, storing->file_size);
+    storing->extent = *place;
+    return 1;
+}
+
+static int store_chunks(Crew *crew, void *context, Error *err)
+{
+    Storing *storing = context;
+    Vault *vault = storing->deposit->vault;
+    AUTO_CHUNKS Chunks chunks = vault->driver->chunks_of(vault, storing->deposit->tenant.text);
     AUTO(free) void *block = allocate(CHUNK_SIZE);
-    Extent extent = {0};
-    struct stat status;
-    int found;
+    int found = 0;
 
-    if (fd < 0)
-        return -1;
-    if (fstat(fd, &status) < 0)
-        return error_system(err, "stat %s", name);
-    manifest_add_file(&storing->manifest, name, (uint64_t)status.st_size);
-    while ((found = sparse_next(fd, (uint64_t)status.st_size, &extent, err)) > 0) {
-        uint64_t offset = extent.start / CHUNK_SIZE * CHUNK_SIZE;
-        Bytes bytes = {block, MIN((uint64_t)status.st_size - offset, CHUNK_SIZE)};
-        Id digest;
+    for (Extent place; !crew_has_failed(crew) && (found = take_place(storing, &place, err)) > 0;) {
+        Bytes bytes = {block, place.end - place.start};
+        Kept kept;
 
-        extent.end = offset + bytes.size;
-        if (file_read_at(fd, block, bytes.size, offset, err) < 0)
+        if (file_read_at(storing->fd, block, bytes.size, place.start, err) < 0)
             return -1;
         if (bytes_are_zero(block, bytes.size))
             continue;
-        if (store_chunk(storing, bytes, &digest, err) < 0)
+        if (store_chunk(storing, &chunks, bytes, &kept, err) < 0)
             return -1;
-        manifest_add_chunk(&storing->manifest, offset, digest.text);
+
+        LOCK(&storing->lock);
+
+        manifest_add_chunk(&storing->manifest, vault->driver->manifest_version, place.start, kept.name.text, kept.size);
     }
-    return found;
+    return MIN(found, 0);
+}
+
+static int store_file(Storing *storing, int fd, const char *name, Error *err)
+{
+    struct stat status;
+
+    if (fstat(fd, &status) < 0)
+        return error_system(err, "stat %s", name);
+    storing->fd = fd;
+    storing->file_size = (uint64_t)status.st_size;
+    storing->extent = (Extent){0};
+    manifest_add_file(&storing->manifest, name, storing->file_size);
+    return crew_run(storing->deposit->vault->driver->crew_size, store_chunks, storing, err);
+}
+
+static int storing_begin(Storing *storing, Error *err)
+{
+    const VaultDriver *driver = storing->deposit->vault->driver;
+
+    *storing->receipt = (Receipt){0};
+    manifest_begin(&storing->manifest, driver->manifest_version);
+    return driver->begin ? driver->begin(storing->deposit, err) : 0;
+}
+
+static int storing_finish(Storing *storing, Error *err)
+{
+    Vault *vault = storing->deposit->vault;
+    AUTO_CHUNKS Chunks chunks = vault->driver->chunks_of(vault, storing->deposit->tenant.text);
+    Kept kept;
+
+    if (storing->manifest.size > MANIFEST_SIZE_MAX)
+        return error_set(err, ERROR_TOO_LARGE, "it has too many chunks to store");
+    if (store_chunk(storing, &chunks, buffer_bytes(&storing->manifest), &kept, err) < 0)
+        return -1;
+    storing->receipt->manifest = kept.name;
+    return blob_make_durable(vault->blobs, chunks.folder, &storing->names, err);
 }
 
 static void storing_free(Storing *storing)
 {
-    chunks_free(&storing->chunks);
-    strings_free(&storing->digests);
+    strings_free(&storing->names);
     buffer_free(&storing->manifest);
 }
 
+#define AUTO_STORING __attribute__((cleanup(storing_free)))
+
 int deposit_store(Deposit *deposit, const char *directory, const char *const *names, Receipt *receipt, Error *err)
 {
-    BlobStore *blobs = deposit->vault->blobs;
-    __attribute__((cleanup(storing_free)))
-    Storing storing = {deposit, {.blobs = blobs, .tenant = deposit->tenant.text}, .receipt = receipt};
+    AUTO_STORING Storing storing = {deposit, .receipt = receipt};
 
-    *receipt = (Receipt){0};
-    manifest_begin(&storing.manifest);
+    if (storing_begin(&storing, err) < 0)
+        return -1;
     for (; *names; names++) {
-        if (store_file(&storing, directory, *names, err) < 0)
+        AUTO_FD int fd = file_open(AT_FDCWD, layout_path(directory, *names, NULL).text, O_RDONLY, 0, err);
+
+        if (fd < 0 || store_file(&storing, fd, *names, err) < 0)
             return error_wrap(err, "store its %s", *names);
     }
-    if (storing.manifest.size > MANIFEST_SIZE_MAX)
-        return error_set(err, ERROR_TOO_LARGE, "it has too many chunks to store");
-    if (store_chunk(&storing, buffer_bytes(&storing.manifest), &receipt->manifest, err) < 0)
-        return -1;
-    return blob_make_durable(blobs, deposit->tenant.text, &storing.digests, err);
+    return storing_finish(&storing, err);
+}
+
+int deposit_store_file(Deposit *deposit, int fd, const char *name, Receipt *receipt, Error *err)
+{
+    AUTO_STORING Storing storing = {deposit, .receipt = receipt};
+
+    return storing_begin(&storing, err) < 0 || store_file(&storing, fd, name, err) < 0 ? -1
+                                                                                       : storing_finish(&storing, err);
 }
 
 /* Pages of zeros stay holes. */
@@ -206,105 +229,78 @@ static int write_sparsely(int fd, const Buffer *bytes, uint64_t offset, Error *e
     return 0;
 }
 
-static int fetch_entry(Chunks *chunks, const ManifestCursor *entry, const char *directory, int *fd, Error *err)
+static int take_entry(Fetching *fetching, ManifestCursor *entry, Error *err)
 {
-    if (entry->digest) {
-        if (chunk_read(chunks, entry->digest, MIN(entry->file_size - entry->offset, CHUNK_SIZE), err) < 0)
+    LOCK(&fetching->lock);
+    int found = manifest_is_at_chunk(&fetching->cursor) ? manifest_next(&fetching->cursor, err) : 0;
+
+    *entry = fetching->cursor;
+    return found;
+}
+
+static int fetch_chunks(Crew *crew, void *context, Error *err)
+{
+    Fetching *fetching = context;
+    AUTO_CHUNKS Chunks chunks = fetching->vault->driver->chunks_of(fetching->vault, fetching->tenant);
+    int found = 0;
+
+    for (ManifestCursor entry; !crew_has_failed(crew) && (found = take_entry(fetching, &entry, err)) > 0;) {
+        if (chunk_read(&chunks, entry.chunk, MIN(entry.file_size - entry.offset, CHUNK_SIZE), err) < 0 ||
+            write_sparsely(fetching->fd, &chunks.plain, entry.offset, err) < 0)
             return -1;
-        return write_sparsely(*fd, &chunks->plain, entry->offset, err);
     }
-    fd_close(fd);
-    if ((*fd = file_open(AT_FDCWD, layout_path(directory, entry->file, NULL).text, O_WRONLY | O_CREAT | O_EXCL, 0,
-                         err)) < 0)
+    return MIN(found, 0);
+}
+
+static int fetch_file(Fetching *fetching, const char *directory, Error *err)
+{
+    Path path = layout_path(directory, fetching->cursor.file, NULL);
+    AUTO_FD int fd = file_open(AT_FDCWD, path.text, O_WRONLY | O_CREAT | O_EXCL, 0, err);
+
+    if (fd < 0)
         return -1;
-    return fchmod(*fd, 0444) < 0 || ftruncate(*fd, (off_t)entry->file_size) < 0 ? error_system(err, "create the file")
-                                                                                : 0;
+    if (fchmod(fd, 0444) < 0 || ftruncate(fd, (off_t)fetching->cursor.file_size) < 0)
+        return error_system(err, "create the file");
+    fetching->fd = fd;
+    return crew_run(fetching->vault->driver->crew_size, fetch_chunks, fetching, err);
 }
 
 int vault_fetch(Vault *vault, const char *tenant, const Id *manifest, const char *const *names, const char *directory,
                 Error *err)
 {
-    AUTO_CHUNKS Chunks index = {.blobs = vault->blobs, .tenant = tenant}, chunks = index;
-    AUTO_FD int fd = -1;
+    AUTO_CHUNKS Chunks index = vault->driver->chunks_of(vault, tenant);
     int more;
 
     if (chunk_read(&index, manifest->text, MANIFEST_SIZE_MAX, err) < 0)
         return error_wrap(err, "its manifest");
-    for (ManifestCursor cursor = {.rest = buffer_text(&index.plain)}; (more = manifest_next(&cursor, err)) > 0;) {
-        if (text_index(names, cursor.file) >= 0 && fetch_entry(&chunks, &cursor, directory, &fd, err) < 0)
-            return error_wrap(err, "its %s", cursor.file);
+
+    Fetching fetching = {vault, tenant, .cursor.rest = buffer_text(&index.plain)};
+
+    while ((more = manifest_next(&fetching.cursor, err)) > 0) {
+        const char *file = fetching.cursor.file;
+
+        if ((!names || text_index(names, file) >= 0) && fetch_file(&fetching, directory, err) < 0)
+            return error_wrap(err, "its %s", file);
     }
     return more;
 }
-
-typedef struct {
-    Vault *vault;
-    const char *tenant;
-    void *marked;
-    uint64_t size;
-} Collection;
 
 /* If a manifest cannot be read, nothing is swept: its chunks may be all that is left to repair it from. */
-static int mark(Collection *collection, const Strings *manifests, Error *err)
+int vault_mark(Chunks *chunks, const char *manifest, void **set, Error *err)
 {
-    AUTO_CHUNKS Chunks index = {.blobs = collection->vault->blobs, .tenant = collection->tenant};
-    int more = 0;
+    int more;
 
-    for (size_t i = 0; i < manifests->count && more == 0; i++) {
-        set_add(&collection->marked, manifests->items[i]);
-        if (chunk_read(&index, manifests->items[i], MANIFEST_SIZE_MAX, err) < 0)
-            return error_wrap(err, "a snapshot's manifest");
-        for (ManifestCursor cursor = {.rest = buffer_text(&index.plain)}; (more = manifest_next(&cursor, err)) > 0;) {
-            if (cursor.digest)
-                set_add(&collection->marked, cursor.digest);
-        }
+    set_add(set, manifest);
+    if (chunk_read(chunks, manifest, MANIFEST_SIZE_MAX, err) < 0)
+        return error_wrap(err, "a snapshot's manifest");
+    for (ManifestCursor cursor = {.rest = buffer_text(&chunks->plain)}; (more = manifest_next(&cursor, err)) > 0;) {
+        if (cursor.chunk)
+            set_add(set, cursor.chunk);
     }
     return more;
-}
-
-/* The lock is held over the one deletion, or a deposit could find the chunk just before it goes. */
-static void sweep(void *context, const char *name, uint64_t size)
-{
-    Collection *collection = context;
-    bool is_needed = set_has(&collection->marked, name), is_digest = text_consists_of(name, TEXT_HEX);
-    Error ignored;
-
-    LOCK(&collection->vault->lock);
-
-    /* What is not named by a digest is a write that is under way, unless the tenant has none. */
-    for (const Deposit *deposit = LIST_FIRST(&collection->vault->deposits); deposit && !is_needed;
-         deposit = LIST_NEXT(deposit, link))
-        is_needed =
-            text_equal(deposit->tenant.text, collection->tenant) && (!is_digest || set_has(&deposit->held, name));
-    if (is_needed || blob_delete(collection->vault->blobs, collection->tenant, name, &ignored) < 0)
-        collection->size += size;
-}
-
-static void set_collecting(Vault *vault, bool is_collecting)
-{
-    LOCK(&vault->lock);
-
-    vault->is_collecting = is_collecting;
-    forget_closed_locked(vault);
 }
 
 int vault_collect(Vault *vault, const char *tenant, ListRoots *list_roots, void *context, uint64_t *size, Error *err)
 {
-    Collection collection = {.vault = vault, .tenant = tenant};
-    AUTO_STRINGS Strings manifests = {0};
-
-    set_collecting(vault, true);
-
-    bool is_done = list_roots(context, tenant, &manifests, err) == 0 && mark(&collection, &manifests, err) == 0 &&
-                   blob_list(vault->blobs, tenant, sweep, &collection, err) == 0;
-
-    set_collecting(vault, false);
-    tdestroy(collection.marked, free);
-    *size = collection.size;
-    return is_done ? 0 : -1;
-}
-
-int vault_erase(Vault *vault, const char *tenant, Error *err)
-{
-    return blob_delete(vault->blobs, tenant, NULL, err);
+    return vault->driver->collect(vault, tenant, list_roots, context, size, err);
 }

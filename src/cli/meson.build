@@ -38,6 +38,7 @@ cli_sources = files(
   'cluster/controller.c',
   'cluster/settings.c',
   'cluster/worker.c',
+  'cluster/stock.c',
   'command.c',
   'completion.c',
   'config.c',

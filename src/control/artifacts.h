@@ -25,6 +25,9 @@ int artifact_hold(const Caller *caller, const Id *id, Artifact *artifact, Error 
 /* Gives a descriptor to read it. */
 int artifact_open(const Artifact *artifact, Error *err);
 
+/* For before a release of the system's names it: in a cluster, the system needs a copy under its own key. */
+int artifact_give_to_system(const Artifact *artifact, Error *err);
+
 /* A file without a name, which vanishes unless it is kept. Starts zeroed. */
 typedef struct {
     Caller caller;
@@ -54,3 +57,5 @@ int artifact_forget(const Caller *caller, const char *key, Error *err);
 
 /* For the collector: deletes, for every tenant, what nothing keeps. */
 int artifacts_collect(Control *control, Error *err);
+/* In a cluster, takes the holds that have been released out of the records. */
+int artifacts_give_up_holds(Control *control, Error *err);

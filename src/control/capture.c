@@ -84,7 +84,7 @@ int job_take_snapshot(Job *job, const Id *id, bool is_rest, Error *err)
 
     if (!snapshot)
         return -1;
-    job->deposit = deposit_open(control->vault, tenant, budget);
+    job->deposit = storage_open_deposit(control, &job->next, budget);
 
     int result = snapshot_store(snapshot, job->deposit, &receipt, err);
 

@@ -1,10 +1,10 @@
 /* Deletes, one tenant at a time, the chunks that nothing refers to and the tenants that are being erased. */
+#include "control/collector.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "control/artifacts.h"
 #include "control/building.h"
 #include "control/sandboxes.h"
-#include "control/step_cache.h"
 #include "store/templates.h"
 
 enum {
@@ -44,11 +44,10 @@ static int collect(Control *control, const char *tenant, Error *err)
     return store_count_stored(control->store, tenant, (int64_t)size + artifacts, false, err);
 }
 
-static int erase(Control *control, const Id *tenant, Error *err)
+int collector_evict(Control *control, const Id *tenant, Error *err)
 {
     Caller caller = {.control = control, .tenant = *tenant};
     AUTO_RECORDS Records sandboxes = {0};
-    AUTO_STRINGS Strings snapshots = {0};
 
     if (sandbox_list(&caller, &(SandboxFilter){0}, &(Page){.limit = ERASE_BATCH}, &sandboxes, err) < 0)
         return -1;
@@ -58,26 +57,51 @@ static int erase(Control *control, const Id *tenant, Error *err)
         /* One that is refused is tried again in the next round. */
         sandbox_act(&caller, ((SandboxRecord *)sandboxes.items)[i].id.text, ACTION_DELETE, NULL, &operation, err);
     }
-    if (builds_interrupt(control, tenant) || sandboxes.count > 0) {
-        collector_request(control, tenant);
-        return 0;
-    }
-    if (store_snapshot_ids(control->store, tenant->text, &snapshots, err) < 0 ||
-        step_cache_trim(control, tenant, 0, err) < 0)
+    return builds_interrupt(control, tenant) || sandboxes.count > 0;
+}
+
+int collector_drop_snapshots(Control *control, const Id *tenant, Strings *ids, Error *err)
+{
+    AUTO_RECORDS Records steps = {0};
+
+    if (store_snapshot_ids(control->store, tenant->text, ids, err) < 0 ||
+        store_list_cached_steps(control->store, tenant->text, &steps, err) < 0)
         return -1;
-    for (size_t i = 0; i < snapshots.count; i++) {
-        Id id = id_of(snapshots.items[i]);
+    for (size_t i = 0; i < steps.count; i++)
+        strings_add(ids, ((CachedStep *)steps.items)[i].result.text);
+    for (size_t i = 0; i < ids->count; i++) {
+        Id id = id_of(ids->items[i]);
 
         node_drop_snapshot(control->node, &id);
     }
-    if (vault_erase(control->vault, tenant->text, err) < 0 || audit_forget(control, tenant->text, INT64_MAX, err) < 0 ||
+    return 0;
+}
+
+int collector_forget_tenant(Control *control, const Id *tenant, Error *err)
+{
+    if (audit_forget(control, tenant->text, INT64_MAX, err) < 0 ||
         store_delete_tenant(control->store, tenant->text, err) < 0)
         return -1;
     log_info("tenant %s is erased", tenant->text);
     return 0;
 }
 
-static Strings take_requests(Control *control)
+static int erase(Control *control, const Id *tenant, Error *err)
+{
+    AUTO_STRINGS Strings snapshots = {0};
+    int is_busy = collector_evict(control, tenant, err);
+
+    if (is_busy > 0)
+        collector_request(control, tenant);
+    if (is_busy != 0)
+        return MIN(is_busy, 0);
+    if (collector_drop_snapshots(control, tenant, &snapshots, err) < 0 ||
+        vault_erase(control->vault, tenant->text, err) < 0)
+        return -1;
+    return collector_forget_tenant(control, tenant, err);
+}
+
+Strings collector_take_requests(Control *control)
 {
     LOCK(&control->lock);
     Strings requests = control->untidy;
@@ -112,8 +136,12 @@ void *collector_run(void *argument)
     Error err;
 
     if (listener_open(&listener, &control->untidy_changed, &err) < 0 ||
-        store_list_tenants(control->store, &tenants, &err) < 0) {
+        (!control->config.bucket && store_list_tenants(control->store, &tenants, &err) < 0)) {
         log_error("no storage will be collected: %s", err.message);
+        return NULL;
+    }
+    if (control->config.bucket) {
+        chores_run(control, &listener);
         return NULL;
     }
     /* An earlier server may have been stopped before it got to them. */
@@ -124,7 +152,7 @@ void *collector_run(void *argument)
 
         wait_any(NULL, 0, control_wait(control, GATHER_TIME), &err);
 
-        AUTO_STRINGS Strings requests = is_retry ? failed : take_requests(control);
+        AUTO_STRINGS Strings requests = is_retry ? failed : collector_take_requests(control);
 
         if (is_retry)
             failed = (Strings){0};

@@ -94,14 +94,6 @@ static int recover(Control *control, Error *err)
     return node_sweep(control->node, &in_use, err);
 }
 
-static int open_vault(Control *control, Error *err)
-{
-    BlobStore *blobs = blob_open_directory(DIR_BLOBS, err);
-
-    control->vault = blobs ? vault_open(blobs) : NULL;
-    return blobs ? 0 : -1;
-}
-
 /* One gateway that will not answer must not keep the server from every other sandbox. */
 static void adopt_gateway(Sandbox *sandbox, void *unused)
 {
@@ -143,7 +135,7 @@ Control *control_open(const ControlConfig *config, Error *err)
     if (control->stop_fd < 0) {
         error_system(err, "make an eventfd");
     } else if (open_store(control, err) == 0 && (control->node = node_open(&config->node, err)) &&
-               open_vault(control, err) == 0 && fleet_join(control, err) == 0 && recover(control, err) == 0 &&
+               storage_open(control, err) == 0 && fleet_join(control, err) == 0 && recover(control, err) == 0 &&
                open_egress(control, err) == 0 && fleet_start(control, err) == 0 &&
                housekeeping_start(control, err) == 0) {
         registry_each(control, resume_work, NULL);
@@ -209,8 +201,7 @@ void control_close(Control *control)
     strings_free(&control->untidy);
     builds_close(control);
     strings_free(&control->held_artifacts);
-    if (control->vault)
-        vault_close(control->vault);
+    storage_close(control);
     registry_each(control, let_go, NULL);
     if (control->node)
         node_close(control->node);

@@ -6,6 +6,7 @@
  */
 #pragma once
 
+#include "blob/s3.h"
 #include "control/sealing.h"
 #include "node/node.h"
 #include "store/records.h"
@@ -32,6 +33,7 @@ typedef struct {
     NodeConfig node;
     const ImageSettings *images;
     const FleetConfig *cluster; /* null on one machine */
+    const S3Settings *bucket;   /* likewise */
     Id runtime;                 /* for new sandboxes */
     const char *vmm_reason;     /* why that one */
     const char *domain;         /* under which ports have names, as it stands in a URL */

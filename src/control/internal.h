@@ -93,6 +93,7 @@ struct Control {
     Database *store;
     Node *node;
     Vault *vault;
+    struct ImageCache *image_cache; /* null on one machine */
     Builds *builds;
     Id token_secret;
     Fleet *fleet; /* null on one machine */
@@ -260,6 +261,14 @@ Action term_due_action(const SandboxRecord *record, int64_t now);
 int quota_check(Database *store, const char *id, bool is_new, Error *err);
 int quota_charge_storage(Database *store, const char *id, uint64_t bytes, Error *err);
 int quota_storage_left(Database *store, const char *id, uint64_t *bytes, Error *err);
+
+/* storage.c. The first needs the store and the node. */
+int storage_open(Control *control, Error *err);
+void storage_close(Control *control);
+/* For the sandbox's next snapshot. */
+Deposit *storage_open_deposit(Control *control, const SandboxRecord *sandbox, uint64_t budget);
+/* For when a worker has deleted an image: takes it, and its boot snapshots, off this one. */
+void storage_forget_image(Control *control, const Id *image);
 
 /* collector.c */
 void collector_request(Control *control, const Id *tenant);

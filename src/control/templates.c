@@ -159,7 +159,8 @@ static int put_release(Database *store, TemplateRecord *record, Error *err)
     record->digest = release_digest(&record->image, record->config);
     record->created_at = record->updated_at = clock_wall();
     if (!id_is_set(&record->tenant) &&
-        store_add_artifact(store, &(ArtifactRecord){record->image, record->tenant, record->image_size}, err) < 0)
+        store_add_artifact(store, &(ArtifactRecord){record->image, record->tenant, .size = record->image_size}, err) <
+            0)
         return -1;
     return store_put_template(store, record, err);
 }
@@ -197,7 +198,7 @@ int template_publish(const Caller *caller, const Publication *publication, const
         .image_size = (int64_t)image->size,
         .config = json_deep_copy(config),
     };
-    if (commit_release(caller, record, err) < 0)
+    if ((publication->is_system && artifact_give_to_system(image, err) < 0) || commit_release(caller, record, err) < 0)
         return -1;
     notifier_notify(&caller->control->pools_changed);
     return 0;

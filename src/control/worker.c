@@ -49,7 +49,8 @@ static int write_snapshots(const Job *job, Error *err)
     Database *store = job->control->store;
     const Id *old_rest = &job->sandbox->record.rest;
 
-    if (id_is_set(&job->snapshot.id) && table_put(store, &SNAPSHOTS, &job->snapshot, err) < 0)
+    if (id_is_set(&job->snapshot.id) && ((job->deposit && deposit_confirm(job->deposit, err) < 0) ||
+                                         table_put(store, &SNAPSHOTS, &job->snapshot, err) < 0))
         return -1;
     if (!id_is_set(old_rest) || text_equal(old_rest->text, job->next.rest.text))
         return 0;

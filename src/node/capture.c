@@ -40,17 +40,19 @@ static int save_in_vmm(Machine *machine, Error *err)
     return plan.vmm->capture(&control, &plan, &(VmmMemory){proc.fds[0], proc.fds[1], proc.fds[2]}, new_memory, err);
 }
 
-static int capture_instant(Machine *machine, const char *directory, Error *err)
+static int produce_disk(void *machine, const char *directory, Error *err)
 {
-    TIMED(PHASE_CAPTURE);
-
-    if (save_in_vmm(machine, err) < 0)
-        return -1;
-
     AUTO_FD int disk =
         files_clone(machine_path(machine, FILE_DISK).text, layout_path(directory, FILE_DISK, NULL).text, 0444, err);
 
     return disk < 0 ? -1 : 0;
+}
+
+static int capture_instant(Machine *machine, const char *directory, Error *err)
+{
+    TIMED(PHASE_CAPTURE);
+
+    return save_in_vmm(machine, err) < 0 ? -1 : produce_disk(machine, directory, err);
 }
 
 static int capture_flatten(Machine *machine, const char *directory, Error *err)
@@ -85,6 +87,11 @@ static int produce_capture(void *context, const char *directory, Error *err)
 Snapshot *machine_capture(Machine *machine, const Id *id, const CaptureOptions *options, Error *err)
 {
     return cache_get(machine->node, id, produce_capture, &(Capture){machine, options}, err);
+}
+
+Snapshot *machine_capture_disk(Machine *ended, const Id *id, Error *err)
+{
+    return cache_get(ended->node, id, produce_disk, ended, err);
 }
 
 /* How the command ends does not matter. */

@@ -26,6 +26,8 @@ typedef struct Gateway Gateway;
 struct Node {
     NodeConfig config;
     Gateways *gateways;
+    ImageFetcher *fetch_image; /* or null */
+    void *fetch_context;
     Buffer authority_pem, public_roots; /* for guests to trust */
     int deaths;                         /* an epoll over the VMMs' pidfds */
     sem_t boots;                        /* how many more templates may boot at once */

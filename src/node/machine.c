@@ -264,6 +264,8 @@ static Machine *start(Node *node, const Shape *shape, const char *disk_source, c
     VmmPlan plan = machine_plan(machine, memory_source != NULL);
 
     machine->is_copy = plan.restores;
+    if (node->fetch_image && node->fetch_image(node->fetch_context, &shape->image, err) < 0)
+        return NULL;
     if (lay_out(machine, disk_source, memory_source, err) < 0 || keeper_start(machine, plan.restores, err) < 0)
         return NULL;
     if (watch(machine, err) < 0 || gateway_attach(machine, true, err) < 0 ||

@@ -32,6 +32,12 @@ Node *node_open(const NodeConfig *config, Error *err)
     return TAKE(node);
 }
 
+void node_fetch_images(Node *node, ImageFetcher *fetch, void *context)
+{
+    node->fetch_image = fetch;
+    node->fetch_context = context;
+}
+
 int node_sweep(Node *node, const Strings *wanted, Error *err)
 {
     AUTO_STRINGS Strings names = {0};

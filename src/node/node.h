@@ -36,6 +36,10 @@ Node *node_open(const NodeConfig *config, Error *err);
 void node_close(Node *node);
 DEFINE_AUTO(Node, node_close)
 
+/* Where images come from a bucket, this is called before each machine is given its image. */
+typedef int ImageFetcher(void *context, const Id *image, Error *err);
+void node_fetch_images(Node *node, ImageFetcher *fetch, void *context);
+
 /* For the start of the server: removes what a crash left half made, and every machine and capture not listed. */
 int node_sweep(Node *node, const Strings *wanted, Error *err);
 
@@ -132,3 +136,5 @@ typedef struct {
 
 /* Memory and disk at one instant. If the node has a snapshot with this id already, that is the result. */
 Snapshot *machine_capture(Machine *machine, const Id *id, const CaptureOptions *options, Error *err);
+/* The disk that a machine left when it ended, as a snapshot that can only be booted from. */
+Snapshot *machine_capture_disk(Machine *ended, const Id *id, Error *err);

@@ -10,8 +10,9 @@ static const char *const DISK_ONLY[] = {FILE_DISK, NULL};
 int snapshot_store(Snapshot *snapshot, Deposit *deposit, Receipt *receipt, Error *err)
 {
     TIMED(PHASE_STORE);
+    bool is_whole = file_exists(AT_FDCWD, snapshot_path(snapshot, FILE_MEMORY).text);
 
-    return deposit_store(deposit, snapshot_path(snapshot, NULL).text, WHOLE, receipt, err);
+    return deposit_store(deposit, snapshot_path(snapshot, NULL).text, is_whole ? WHOLE : DISK_ONLY, receipt, err);
 }
 
 static int produce_from_vault(void *context, const char *directory, Error *err)

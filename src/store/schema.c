@@ -170,6 +170,16 @@ static const char *const MIGRATIONS[] = {
     "  owner TEXT NOT NULL, version TEXT NOT NULL, build TEXT NOT NULL, result TEXT NOT NULL, failure TEXT,"
     "  failures BIGINT NOT NULL, failed_at BIGINT NOT NULL, created_at BIGINT NOT NULL,"
     "  PRIMARY KEY (tenant, kind, name));",
+
+    /* Only a cluster has a bucket. */
+    "CREATE TABLE deposits ("
+    "  id TEXT PRIMARY KEY, shelf TEXT NOT NULL, tenant TEXT NOT NULL, bases TEXT NOT NULL, opened_at BIGINT NOT NULL);"
+    "CREATE TABLE chores ("
+    "  kind TEXT NOT NULL, tenant TEXT NOT NULL, wishes BIGINT NOT NULL, rests_until BIGINT NOT NULL,"
+    "  PRIMARY KEY (kind, tenant));"
+    "CREATE TABLE runtimes (id TEXT PRIMARY KEY, manifest TEXT NOT NULL, used_at BIGINT NOT NULL);"
+    "CREATE TABLE artifact_holds (artifact TEXT NOT NULL, worker TEXT NOT NULL, PRIMARY KEY (artifact, worker));"
+    "ALTER TABLE artifacts ADD COLUMN manifest TEXT NOT NULL DEFAULT '';",
 };
 
 static bool read_version(void *version, const SqlValue *row)

@@ -12,6 +12,7 @@ static const Column ARTIFACT_COLUMNS[] = {
     COLUMN(ArtifactRecord, id, ID),
     COLUMN(ArtifactRecord, tenant, ID),
     COLUMN(ArtifactRecord, size, NUMBER),
+    COLUMN(ArtifactRecord, manifest, ID),
 };
 
 static const Column KEY_COLUMNS[] = {
@@ -72,22 +73,31 @@ int store_delete_untagged(Database *store, const TemplateRecord *record, Error *
 
 int store_add_artifact(Database *store, const ArtifactRecord *record, Error *err)
 {
-    return change(store, "INSERT INTO artifacts VALUES ($1, $2, $3) ON CONFLICT DO NOTHING",
-                  VALUES(TEXT(record->id.text), TEXT(record->tenant.text), NUMBER(record->size)), err);
+    return change(
+        store, "INSERT INTO artifacts VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING",
+        VALUES(TEXT(record->id.text), TEXT(record->tenant.text), NUMBER(record->size), TEXT(record->manifest.text)),
+        err);
 }
 
 int store_find_artifact(Database *store, const char *tenant, const char *id, ArtifactRecord *record, Error *err)
 {
-    return table_find(store, &ARTIFACTS, "WHERE id = $1 AND tenant IN ($2, '')", VALUES(TEXT(id), TEXT(tenant)), record,
-                      err);
+    return table_find(store, &ARTIFACTS, "WHERE id = $1 AND tenant IN ($2, '') ORDER BY tenant DESC",
+                      VALUES(TEXT(id), TEXT(tenant)), record, err);
+}
+
+int store_list_artifact_copies(Database *store, const char *id, Records *records, Error *err)
+{
+    return table_list(store, &ARTIFACTS, "WHERE id = $1 AND manifest <> '' ORDER BY tenant LIMIT 4", VALUES(TEXT(id)),
+                      records, err);
 }
 
 int store_unused_artifacts(Database *store, const char *id, int64_t now, Records *records, Error *err)
 {
     static const char condition[] =
         "WHERE id = COALESCE($1, id) AND NOT EXISTS (SELECT 1 FROM artifact_keys u WHERE u.artifact = artifacts.id"
-        " AND artifacts.tenant IN (u.tenant, '') AND u.kept_until > $2)" NOT_IN("releases") NOT_IN("sandboxes")
-            NOT_IN("snapshots");
+        " AND artifacts.tenant IN (u.tenant, '') AND u.kept_until > $2)"
+        " AND NOT EXISTS (SELECT 1 FROM artifact_holds WHERE artifact = artifacts.id)" NOT_IN("releases")
+            NOT_IN("sandboxes") NOT_IN("snapshots");
 
     return table_list(store, &ARTIFACTS, condition, VALUES(TEXT(id), NUMBER(now)), records, err);
 }

@@ -18,12 +18,15 @@ int store_delete_untagged(Database *store, const TemplateRecord *record, Error *
 typedef struct {
     Id id, tenant;
     int64_t size;
+    Id manifest; /* in a cluster */
 } ArtifactRecord;
 
 /* Gives 1, or 0 if the tenant had it already. */
 int store_add_artifact(Database *store, const ArtifactRecord *record, Error *err);
 /* The tenant's own, or the system's. */
 int store_find_artifact(Database *store, const char *tenant, const char *id, ArtifactRecord *record, Error *err);
+/* Those that the bucket has, the system's first. */
+int store_list_artifact_copies(Database *store, const char *id, Records *records, Error *err);
 /* Those that no record keeps at that time. A null id lists all. */
 int store_unused_artifacts(Database *store, const char *id, int64_t now, Records *records, Error *err);
 int store_count_artifact_owners(Database *store, const char *id, int64_t *count, Error *err);

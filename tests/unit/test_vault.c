@@ -10,8 +10,6 @@
 
 static const char *const FILES[] = {"data", NULL};
 
-DEFINE_AUTO(Vault, vault_close)
-
 static Vault *open_vault(void)
 {
     Error err;
@@ -139,7 +137,7 @@ TEST(storing_again_mends_a_damaged_chunk)
 TEST(a_manifest_of_another_version_or_shape_is_refused)
 {
     static const char *const manifests[] = {
-        "berth-snapshot 2\n",         "",
+        "berth-snapshot 3\n",         "",
         "berth-snapshot 1",           "berth-snapshot 1\nfile ../x 1\n",
         "berth-snapshot 1\n0 abcd\n", "berth-snapshot 1\nfile x 1",
     };
