@@ -305,7 +305,7 @@ static int collect_shared(Control *control, const Id *id, Error *err)
     if (owners > 0)
         return 0;
     storage_forget_image(control, id);
-    return 0;
+    return fleet_announce(control, NOTICE_IMAGE_DELETED, &(Id){0}, id, err);
 }
 
 int artifacts_collect(Control *control, Error *err)

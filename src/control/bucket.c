@@ -64,23 +64,34 @@ static BlobStore *open_folder(Database *store, const S3Settings *bucket, const c
     return blob_open_s3(bucket, below, err);
 }
 
-Vault *shelf_open(Database *store, const S3Settings *bucket, const SealingKey *key, const char *shelf, Error *err)
+static int check_key(Database *store, const SealingKey *key, Error *err)
+{
+    Id first;
+
+    if (store_setting(store, "bucket_key", key->id.text, &first, err) < 0)
+        return -1;
+    return text_equal(first.text, key->id.text)
+               ? 0
+               : error_set(err, ERROR_PRECONDITION,
+                           "the bucket is encrypted with another key: give every worker the same --secrets-key");
+}
+
+Vault *shelf_open_in(Database *store, BlobStore *blobs, const SealingKey *key, const char *shelf, Error *err)
 {
     Ledger ledger = {store, text_equal(shelf, SHELF_SNAPSHOTS) ? enter_snapshot : enter_image, confirm, leave};
     Digest shelf_key = digest_keyed((Bytes){&key->cipher_key, DIGEST_SIZE}, bytes_of_text(shelf));
-    Id first_key;
 
-    if (store_setting(store, "bucket_key", key->id.text, &first_key, err) < 0)
-        return NULL;
-    if (!text_equal(first_key.text, key->id.text)) {
-        error_set(err, ERROR_PRECONDITION,
-                  "the bucket is encrypted with another key: give every worker the same --secrets-key");
-        return NULL;
-    }
+    if (check_key(store, key, err) == 0)
+        return vault_open_shared(blobs, &shelf_key, &ledger);
+    blob_close(blobs);
+    return NULL;
+}
 
+Vault *shelf_open(Database *store, const S3Settings *bucket, const SealingKey *key, const char *shelf, Error *err)
+{
     BlobStore *blobs = open_folder(store, bucket, shelf, err);
 
-    return blobs ? vault_open_shared(blobs, &shelf_key, &ledger) : NULL;
+    return blobs ? shelf_open_in(store, blobs, key, shelf, err) : NULL;
 }
 
 static int list_roots(void *context, const char *tenant, Strings *roots, Error *err)

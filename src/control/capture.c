@@ -28,6 +28,8 @@ static Snapshot *capture(Job *job, const Id *id, bool runs_on, Error *err)
     Id hostname = hostname_of(&job->next.id);
     bool is_paused = job->next.settled == SANDBOX_PAUSED;
 
+    if (!state_holds_memory(job->next.settled))
+        return machine_capture_disk(job->machine, id, err);
     return machine_capture(job->machine, id, &(CaptureOptions){is_paused, runs_on && !is_paused ? hostname.text : NULL},
                            err);
 }

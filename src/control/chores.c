@@ -65,6 +65,12 @@ static int finish_erasing(Control *control, const Id *tenant, Error *err)
         return MIN(result, 0);
     if (collector_drop_snapshots(control, tenant, &snapshots, err) < 0)
         return -1;
+    for (size_t i = 0; i < snapshots.count; i++) {
+        Id id = id_of(snapshots.items[i]);
+
+        if (fleet_announce(control, NOTICE_SNAPSHOT_DELETED, tenant, &id, err) < 0)
+            return -1;
+    }
     if (store_uproot_tenant(control->store, tenant->text, err) < 0 || artifacts_collect(control, err) < 0 ||
         sweep_snapshots(control, tenant->text, err) < 0 || sweep_images(control, tenant->text, err) < 0 ||
         (result = is_erasing(control, tenant, err)) < 0)
@@ -178,7 +184,7 @@ static int go_round(Rounds *rounds, Error *err)
     }
     if (pass_requests_on(control, err) < 0 || evict_erased(control, err) < 0)
         return -1;
-    return do_chores(control, err);
+    return fleet_is_leaving(control) ? 0 : do_chores(control, err);
 }
 
 void chores_run(Control *control, Listener *untidy)

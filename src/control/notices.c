@@ -46,7 +46,7 @@ static int act_on(Control *control, const NoticeRecord *notice, Error *err)
     if (kind == NOTICE_SNAPSHOT_DELETED)
         node_drop_snapshot(control->node, &notice->subject);
     else if (kind == NOTICE_IMAGE_DELETED)
-        node_drop_boot_snapshots(control->node, &notice->subject);
+        storage_forget_image(control, &notice->subject);
     return kind == NOTICE_SECRET_CHANGED ? egress_refresh_secrets(control, &notice->tenant, err) : 0;
 }
 

@@ -2,6 +2,7 @@
 unit_tests = [
   'bridge',
   'audit',
+  'bucket',
   'clock',
   'digest',
   'dockerfile',
@@ -21,6 +22,7 @@ unit_tests = [
   'port_host',
   'reference',
   'policy',
+  'queries',
   'routes',
   'scrubbing',
   'sealing',
@@ -32,7 +34,7 @@ unit_tests = [
   'websocket',
 ]
 
-unit_support = static_library('unit', 'unit.c', dependencies: [berth_core, cmocka], build_by_default: false)
+unit_support = static_library('unit', 'unit.c', 'records.c', dependencies: [berth_core, cmocka], build_by_default: false)
 
 foreach name : unit_tests
   program = executable(

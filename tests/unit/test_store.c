@@ -1,46 +1,22 @@
 #include "base/file.h"
-#include "base/layout.h"
 #include "base/text.h"
-#include "store/records.h"
+#include "control/internal.h"
+#include "records.h"
 #include "store/schema.h"
-#include "unit.h"
 
-static Database *open_store(void)
-{
-    Error err;
-
-    assert_succeeds(directory_make_parents(AT_FDCWD, FILE_RECORDS, 0700, &err));
-
-    Database *store = store_open(&err);
-
-    if (!store)
-        fail_msg("%s", err.message);
-    return store;
-}
-
-static int count_rows(Database *store, const char *query)
-{
-    Error err;
-    int count = sql_run(store, query, NULL, NULL, NULL, &err);
-
-    assert_succeeds(count);
-    return count;
-}
+enum {
+    RACERS = 6,
+    QUOTA = 4,
+    TRIES = 5,
+};
 
 static int put_sandbox(Database *store, const char *tenant, const char *id, int64_t created_at, Error *err)
 {
-    AUTO_RECORD(sandbox_record)
-    SandboxRecord record = {
-        .id = id_of(id),
-        .tenant = id_of(tenant),
-        .template = text_duplicate("base"),
-        .config = json_object(),
-        .lifecycle = json_object(),
-        .metadata = json_pack("{ss}", "note", "'); DROP TABLE sandboxes; -- \u00e9"),
-        .created_at = created_at,
-    };
+    AUTO(json_decref) json_t *metadata = json_pack("{ss}", "note", "'); DROP TABLE sandboxes; -- \u00e9");
 
-    return table_put(store, &SANDBOXES, &record, err);
+    return put_sandbox_as(
+        store,
+        (SandboxRecord){.id = id_of(id), .tenant = id_of(tenant), .metadata = metadata, .created_at = created_at}, err);
 }
 
 /* Also moves the page on. */
@@ -84,7 +60,7 @@ TEST(records_of_the_first_version_are_kept_and_get_no_limits_or_timers)
         "CREATE TABLE migrations AS SELECT 1 AS number;"
         "CREATE TABLE tenants (id TEXT PRIMARY KEY, created_at BIGINT);"
         "INSERT INTO tenants VALUES ('default', 1);"
-        "CREATE TABLE operations (id, tenant, sandbox, position, completed_at);"
+        "CREATE TABLE operations (id TEXT, tenant TEXT, sandbox TEXT, position BIGINT, completed_at BIGINT);"
         "CREATE TABLE templates AS SELECT '' AS tenant, 'base' AS name, 'latest' AS tag, NULL AS description,"
         "  'i' AS image, 1 AS image_size, '{}' AS config, 1 AS created_at, 1 AS updated_at;"
         "CREATE TABLE sandboxes AS SELECT 'a' AS id, 'default' AS tenant, 'old' AS name, 'running' AS state,"
@@ -94,7 +70,7 @@ TEST(records_of_the_first_version_are_kept_and_get_no_limits_or_timers)
     AUTO_RECORD(sandbox_record) SandboxRecord sandbox = {0};
     TenantRecord tenant = {0};
     Error err;
-    AUTO(database_close) Database *database = sqlite_open("records", &err);
+    AUTO(database_close) Database *database = open_database();
 
     assert_succeeds(sql_run_script(database, first_version, &err));
     assert_succeeds(schema_migrate(database, &err));
@@ -113,20 +89,21 @@ TEST(records_of_a_newer_release_are_refused)
     Error err;
 
     assert_succeeds(sql_run_script(store, "INSERT INTO migrations SELECT MAX(number) + 1 FROM migrations", &err));
-    assert_null(store_open(&err));
-    assert_int_equal(err.kind, ERROR_PRECONDITION);
+    assert_fails(schema_migrate(store, &err), ERROR_PRECONDITION);
     assert_contains(err.message, "upgrade");
 }
 
 TEST(a_migration_that_fails_halfway_leaves_nothing)
 {
     Error err;
-    AUTO(database_close) Database *database = sqlite_open("records", &err);
+    AUTO(database_close) Database *database = open_database();
 
     assert_succeeds(sql_run_script(database, "CREATE TABLE sessions (in_the_way TEXT)", &err));
     assert_fails(schema_migrate(database, &err), ERROR_INTERNAL);
     assert_contains(err.message, "migration 1");
-    assert_int_equal(count_rows(database, "SELECT name FROM sqlite_master"), 1);
+    assert_int_equal(count_rows(database, is_postgres() ? "SELECT 1 FROM pg_tables WHERE schemaname = 'public'"
+                                                        : "SELECT 1 FROM sqlite_master"),
+                     1);
 
     assert_succeeds(sql_run_script(database, "DROP TABLE sessions", &err));
     assert_succeeds(schema_migrate(database, &err));
@@ -225,20 +202,98 @@ TEST(pruning_spares_operations_that_are_recent_or_unfinished)
     assert_int_equal(count_rows(store, "SELECT id FROM operations WHERE id = 'old'"), 0);
 }
 
+typedef struct {
+    pthread_t thread;
+    bool shares_keys; /* with the other racers */
+    int created;
+    Error err;
+} Racer;
+
+/* As a create does. Gives 1 if it made a sandbox. */
+static int create_once(Database *store, const Id *key, Error *err)
+{
+    AUTO(sql_rollback) Database *transaction = sql_begin_for(store, DEFAULT_TENANT, err);
+    AUTO_RECORD(operation_record) OperationRecord operation = {0};
+    int seen = transaction ? store_find_operation_by_key(store, key->text, &operation, err) : -1;
+
+    if (seen != 0)
+        return MIN(seen, 0);
+    operation = (OperationRecord){.id = id_generate(""), .request.key = *key};
+    if (put_sandbox(store, DEFAULT_TENANT, operation.id.text, 1, err) < 0 ||
+        quota_check(store, DEFAULT_TENANT, true, err) < 0 || table_put(store, &OPERATIONS, &operation, err) < 0)
+        return err->kind == ERROR_QUOTA ? 0 : -1;
+    return sql_commit(TAKE(transaction), err) < 0 ? -1 : 1;
+}
+
+static void *create_some(void *argument)
+{
+    Racer *racer = argument;
+    AUTO(database_close) Database *store = open_store();
+
+    for (int i = 0; i < TRIES && racer->created >= 0; i++) {
+        Id key = racer->shares_keys ? id_of((char[]){(char)('a' + i), '\0'}) : id_generate("");
+        int result = create_once(store, &key, &racer->err);
+
+        racer->created = result < 0 ? -1 : racer->created + result;
+    }
+    return NULL;
+}
+
+/* Each racer has its own handle, as each worker has. Gives the number of sandboxes that they made. */
+static int race(bool shares_keys)
+{
+    Racer racers[RACERS] = {0};
+    int created = 0;
+    Error err;
+
+    FOR_EACH (racer, racers) {
+        racer->shares_keys = shares_keys;
+        assert_succeeds(thread_start(&racer->thread, create_some, racer, &err));
+    }
+    FOR_EACH (racer, racers)
+        pthread_join(racer->thread, NULL);
+    FOR_EACH (racer, racers) {
+        if (racer->created < 0)
+            fail_msg("%s", racer->err.message);
+        created += racer->created;
+    }
+    return created;
+}
+
+TEST(a_quota_holds_against_several_writers)
+{
+    AUTO(database_close) Database *store = open_store();
+    Error err;
+
+    assert_succeeds(sql_run(store, "UPDATE tenants SET max_sandboxes = $1", VALUES(NUMBER(QUOTA)), NULL, NULL, &err));
+    assert_int_equal(race(false), QUOTA);
+    assert_int_equal(count_rows(store, "SELECT id FROM sandboxes"), QUOTA);
+}
+
+/* In PostgreSQL they also migrate at once, as the pods of a new cluster do. */
+TEST(a_request_that_reaches_several_writers_is_done_once)
+{
+    if (!is_postgres())
+        database_close(open_store());
+    assert_int_equal(race(true), TRIES);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        in_scratch_directory(records_are_there_after_opening_again),
-        in_scratch_directory(records_of_the_first_version_are_kept_and_get_no_limits_or_timers),
-        in_scratch_directory(records_of_a_newer_release_are_refused),
-        in_scratch_directory(a_migration_that_fails_halfway_leaves_nothing),
-        in_scratch_directory(a_file_that_is_no_database_is_reported_and_kept),
-        in_scratch_directory(paging_skips_and_repeats_nothing_while_the_list_changes),
-        in_scratch_directory(a_sandbox_belongs_to_one_tenant_that_exists),
-        in_scratch_directory(a_transaction_that_is_not_committed_is_undone),
-        in_scratch_directory(a_damaged_column_is_named),
-        in_scratch_directory(a_setting_keeps_its_first_value),
-        in_scratch_directory(pruning_spares_operations_that_are_recent_or_unfinished),
+        with_records(records_are_there_after_opening_again),
+        with_records(records_of_the_first_version_are_kept_and_get_no_limits_or_timers),
+        with_records(records_of_a_newer_release_are_refused),
+        with_records(a_migration_that_fails_halfway_leaves_nothing),
+        with_records(a_file_that_is_no_database_is_reported_and_kept),
+        with_records(paging_skips_and_repeats_nothing_while_the_list_changes),
+        with_records(a_sandbox_belongs_to_one_tenant_that_exists),
+        with_records(a_transaction_that_is_not_committed_is_undone),
+        with_records(a_damaged_column_is_named),
+        with_records(a_setting_keeps_its_first_value),
+        with_records(pruning_spares_operations_that_are_recent_or_unfinished),
+        with_records(a_quota_holds_against_several_writers),
+        with_records(a_request_that_reaches_several_writers_is_done_once),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

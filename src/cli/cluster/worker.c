@@ -7,7 +7,7 @@
 #include "base/host.h"
 #include "base/log.h"
 #include "base/text.h"
-#include "cli/cluster/settings.h"
+#include "cli/cluster/stock.h"
 #include "cli/commands.h"
 #include "cli/serve.h"
 #include "control/fleet.h"
@@ -181,6 +181,7 @@ static int read_cluster(const Invocation *invocation, Worker *worker, Error *err
         option_file(invocation, &CLUSTER_TLS_OPTION, &worker->certificates, err) < 0)
         return -1;
     worker->server.control.cluster = &worker->fleet;
+    worker->server.control.bucket = &cluster->s3;
     return read_fleet(invocation, worker, err);
 }
 
@@ -215,6 +216,15 @@ static int heed_memory_limit(Error *err)
     return MIN(cgroup, 0);
 }
 
+static int stock(const Worker *worker, Error *err)
+{
+    while (cluster_stock(&worker->cluster, worker->server.secrets_key_path, &worker->server.control.runtime, err) < 0) {
+        if (!sits_out(err))
+            return -1;
+    }
+    return 0;
+}
+
 static int run(const Invocation *invocation, Error *err)
 {
     __attribute__((cleanup(worker_free))) Worker worker = {.server = SERVER_SETTINGS_NONE, .health_listener = -1};
@@ -223,7 +233,7 @@ static int run(const Invocation *invocation, Error *err)
 
     if (read_cluster(invocation, &worker, err) < 0 || heed_memory_limit(err) < 0 ||
         site_read_plain(&worker.server.site, invocation, err) < 0 ||
-        (lock = serve_prepare(invocation, &worker.server, &choice, err)) < 0 ||
+        (lock = serve_prepare(invocation, &worker.server, &choice, err)) < 0 || stock(&worker, err) < 0 ||
         open_listeners(invocation, &worker, err) < 0)
         return -1;
     return monitor_run(&(MonitorChild){prepare_child, run_child, &worker, .restarts = true}, err);
