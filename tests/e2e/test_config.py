@@ -124,7 +124,8 @@ ZSH = r"""
 zmodload zsh/zpty
 zpty inner zsh -f -i
 zpty -w inner 'autoload compinit; compinit -u -D; source <(berth completion zsh)
-compadd() { local -a found; [[ ${@[1,(i)(-|--)]} == *-[OAD]\ * ]] || { builtin compadd -O found "$@"; print -l -- $found >>matches }; builtin compadd "$@" }
+note() { local -a found; builtin compadd -O found "$@"; print -l -- $found >>matches }
+compadd() { [[ ${@[1,(i)(-|--)]} == *-[OAD]\ * ]] || note "$@"; builtin compadd "$@" }
 finish() { exit }; zle -N finish; bindkey "^T" finish; print RE""ADY'
 zpty -r inner seen '*READY*'
 zpty -wn inner "$1"$'\t\C-t'
