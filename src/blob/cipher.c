@@ -39,9 +39,12 @@ bool cipher_open(const Digest *key, const char *context, Bytes box, Buffer *plai
 
     uint8_t *nonce = (uint8_t *)box.data, *sealed = nonce + CIPHER_NONCE_SIZE;
     size_t size = box.size - CIPHER_OVERHEAD;
+    uint8_t *out = buffer_reserve(plain, size + 1); /* so that making it a text leaves no copy behind */
 
-    if (!run(key, context, false, nonce, (Bytes){sealed, size}, buffer_reserve(plain, size + 1), sealed + size))
+    if (!run(key, context, false, nonce, (Bytes){sealed, size}, out, sealed + size)) {
+        explicit_bzero(out, size);
         return false;
+    }
     plain->size += size;
     return true;
 }

@@ -10,10 +10,12 @@
 
 enum {
     ROUND = 1000,
+    POLL_INTERVAL = 5 * 1000, /* for what other workers have asked for */
     CLAIM_TIME = 60 * 1000,
     REST_FACTOR = 4, /* times as long as it took, so that a busy tenant is not swept without pause */
     RETRY_AFTER = 10 * 1000,
     CHORES_PER_ROUND = 8,
+    DEPOSIT_PATIENCE = 10 * 60 * 1000,
     REVIEW_INTERVAL = 60 * 1000,
     ABANDONED_AFTER = 6 * 60 * 60 * 1000, /* a deposit, or a runtime that nothing uses */
 };
@@ -21,8 +23,8 @@ enum {
 typedef struct {
     Control *control;
     bool has_begun;
-    bool has_news; /* an artifact may have lost its last user */
-    Wait until_review;
+    bool has_news; /* a request has come, or an artifact may have lost its last user */
+    Wait until_poll, until_review;
 } Rounds;
 
 static int sweep_images(Control *control, const char *tenant, Error *err)
@@ -78,12 +80,22 @@ static int finish_erasing(Control *control, const Id *tenant, Error *err)
     return result ? collector_forget_tenant(control, tenant, err) : 0;
 }
 
+/* An open deposit may be all that keeps a chunk, and asks for no sweep when it closes. */
+static int ask_again_if_storing(Control *control, const Chore *chore, Error *err)
+{
+    int is_storing = store_has_deposit(control->store, chore->kind.text, chore->tenant.text, DEPOSIT_PATIENCE, err);
+
+    return is_storing > 0 ? store_want_chore(control->store, chore->kind.text, chore->tenant.text, err) : is_storing;
+}
+
 static int perform(Control *control, const Chore *chore, Error *err)
 {
     if (text_equal(chore->kind.text, CHORE_ARTIFACTS))
         return artifacts_collect(control, err);
     if (text_equal(chore->kind.text, CHORE_PRUNING))
         return store_prune_bucket(control->store, ABANDONED_AFTER, err);
+    if (ask_again_if_storing(control, chore, err) < 0)
+        return -1;
     if (text_equal(chore->kind.text, SHELF_IMAGES))
         return sweep_images(control, chore->tenant.text, err);
 
@@ -169,6 +181,9 @@ static int go_round(Rounds *rounds, Error *err)
 
     if (image_cache_trim(control->image_cache, err) < 0)
         return -1;
+    if (!rounds->has_news && !wait_is_over(rounds->until_poll))
+        return 0;
+    rounds->until_poll = wait_for(POLL_INTERVAL);
     /* An earlier server may have died before it passed its requests on. */
     if (!rounds->has_begun && store_want_chore_for_all(control->store, SHELF_SNAPSHOTS, err) < 0)
         return -1;

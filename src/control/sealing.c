@@ -1,19 +1,15 @@
-/* A sealed text is the base64 of a random nonce, the ciphertext and the tag. */
+/* A sealed text is the base64 of its box (blob/cipher.h). */
 #include "control/sealing.h"
 
 #include <ctype.h>
-#include <openssl/evp.h>
 
 #include "base/file.h"
 #include "base/text.h"
+#include "blob/cipher.h"
 
 enum {
     KEY_FILE_MAX = 4096,
-    NONCE_SIZE = 12,
-    TAG_SIZE = 16,
 };
-
-DEFINE_AUTO(EVP_CIPHER_CTX, EVP_CIPHER_CTX_free)
 
 void text_erase(char *text)
 {
@@ -70,48 +66,25 @@ int sealing_key_ensure(const char *path, Error *err)
     return file_replace(AT_FDCWD, path, bytes_of_text(line), 0600, err);
 }
 
-/* Turns `in` into as many bytes of `out`. The tag is written when sealing, and checked when not. */
-static bool run_cipher(const SealingKey *key, const char *context, bool seals, const uint8_t *nonce, Bytes in,
-                       uint8_t *out, uint8_t *tag)
-{
-    AUTO(EVP_CIPHER_CTX_free) EVP_CIPHER_CTX *cipher = EVP_CIPHER_CTX_new();
-    int size;
-
-    return cipher && EVP_CipherInit_ex(cipher, EVP_aes_256_gcm(), NULL, key->cipher_key.bytes, nonce, seals) == 1 &&
-           EVP_CipherUpdate(cipher, NULL, &size, (const uint8_t *)context, (int)strlen(context)) == 1 &&
-           EVP_CipherUpdate(cipher, out, &size, in.data, (int)in.size) == 1 &&
-           (seals || EVP_CIPHER_CTX_ctrl(cipher, EVP_CTRL_GCM_SET_TAG, TAG_SIZE, tag) == 1) &&
-           EVP_CipherFinal_ex(cipher, out + size, &size) == 1 &&
-           (!seals || EVP_CIPHER_CTX_ctrl(cipher, EVP_CTRL_GCM_GET_TAG, TAG_SIZE, tag) == 1);
-}
-
 char *seal(const SealingKey *key, const char *context, const char *text, Error *err)
 {
-    size_t size = NONCE_SIZE + strlen(text) + TAG_SIZE;
-    AUTO(free) uint8_t *box = allocate(size);
+    AUTO_BUFFER Buffer box = {0};
     Buffer sealed = {0};
 
-    random_fill(box, NONCE_SIZE);
-    if (!run_cipher(key, context, true, box, bytes_of_text(text), box + NONCE_SIZE, box + size - TAG_SIZE)) {
-        error_set(err, ERROR_INTERNAL, "OpenSSL cannot encrypt with AES-256-GCM");
+    if (cipher_seal(&key->cipher_key, context, bytes_of_text(text), &box, err) < 0)
         return NULL;
-    }
-    base64_encode((Bytes){box, size}, &sealed);
+    base64_encode(buffer_bytes(&box), &sealed);
     return buffer_text(&sealed);
 }
 
 char *unseal(const SealingKey *key, const char *context, const char *sealed, Error *err)
 {
     AUTO_BUFFER Buffer box = {0};
+    Buffer text = {0};
 
-    if (base64_decode(bytes_of_text(sealed), &box) && box.size >= NONCE_SIZE + TAG_SIZE) {
-        uint8_t *nonce = (uint8_t *)box.data;
-        Bytes ciphertext = {nonce + NONCE_SIZE, box.size - NONCE_SIZE - TAG_SIZE};
-        AUTO(text_erase) char *text = allocate(ciphertext.size + 1);
-
-        if (run_cipher(key, context, false, nonce, ciphertext, (uint8_t *)text, nonce + box.size - TAG_SIZE))
-            return TAKE(text);
-    }
+    if (base64_decode(bytes_of_text(sealed), &box) && cipher_open(&key->cipher_key, context, buffer_bytes(&box), &text))
+        return buffer_text(&text);
+    buffer_free(&text);
     error_set(err, ERROR_PRECONDITION, "its record is damaged");
     return NULL;
 }

@@ -1,12 +1,13 @@
 /* What each query gives, which must be the same in both databases. */
-#include "base/clock.h"
 #include "base/text.h"
 #include "records.h"
 #include "store/builds.h"
 #include "store/egress.h"
 #include "store/fleet.h"
+#include "store/managed.h"
 #include "store/routing.h"
 #include "store/templates.h"
+#include "store/upkeep.h"
 
 #define ALL (&(Page){.limit = 100})
 #define OURS DEFAULT_TENANT
@@ -279,6 +280,8 @@ TEST(workers_are_ranked_by_what_they_hold)
     assert_succeeds(store_prune_fleet(store, 1000, &err));
     assert_int_equal(count_rows(store, "SELECT id FROM workers"), 4);
     assert_gives(store_delete_worker(store, "warm", &err), 1);
+    assert_appends(store_live_worker_ids(store, true, &texts, &err), "cold full has");
+    assert_lists(store_list_live_workers(store, 2, &records, &err), "cold full");
 }
 
 TEST(a_lost_workers_sandboxes_fail_until_it_returns)
@@ -323,6 +326,55 @@ TEST(a_worker_hears_only_the_notices_since_it_joined)
     assert_counts(store_count_deaf_workers(store, "v", 2, &number, &err), 0);
 }
 
+TEST(a_request_finds_the_worker_that_it_is_for)
+{
+    AUTO(database_close) Database *store = open_store();
+    Id id;
+    Error err;
+
+    put_worker(store, "w", "", 1, LIVE);
+    put_sandbox(.id = {"a"}, .worker = {"w"});
+    put(SESSIONS, (SessionRecord){.id = {"s"}, .sandbox = {"a"}});
+    put(OPERATIONS, (OperationRecord){.id = {"o"}, .sandbox = {"a"}});
+    put(BUILDS, (BuildRecord){.id = {"b"}, .tenant = {OURS}, .template = "t", .worker = {"w"}, .started_at = 1});
+    assert_gives(store_sandbox_of_session(store, "s", &id, &err), 1);
+    assert_gives(store_sandbox_of_operation(store, "o", &id, &err), 1);
+    assert_string_equal(id.text, "a");
+    assert_gives(store_worker_of_build(store, "b", &id, &err), 1);
+    assert_string_equal(id.text, "w");
+    assert_lists(store_find_builder(store, "b", &records, &err), "w");
+    assert_gives(store_fail_builds_of(store, "w", "why", &err), 1);
+    assert_lists(store_unfinished_builds(store, OURS, &records, &err), "");
+    assert_gives(store_release_sandbox(store, "a", &err), 1);
+    assert_int_equal(count_rows(store, "SELECT id FROM sandboxes WHERE worker = '' AND generation = 1"), 1);
+}
+
+TEST(what_is_not_at_rest_keeps_its_runtime)
+{
+    AUTO(database_close) Database *store = open_store();
+    Error err;
+
+    put_sandbox(.id = {"a"}, .state = SANDBOX_RUNNING, .runtime = {"r1"}, .machine = {"m1"});
+    put_sandbox(.id = {"b"}, .state = SANDBOX_STOPPED, .runtime = {"r2"}, .machine = {"m2"});
+    put_snapshot(.id = {"s"}, .runtime = {"r3"});
+    assert_appends(store_runtimes_in_use(store, &texts, &err), "r1 r3");
+    assert_appends(store_sandboxes_not_at_rest(store, &texts, &err), "a (tenant default)");
+    assert_appends(store_machines_not_at_rest(store, &texts, &err), "m1");
+}
+
+TEST(what_a_resource_owns_is_found_by_its_kind_and_name)
+{
+    AUTO(database_close) Database *store = open_store();
+    AUTO_RECORD(managed_record) ManagedRecord record = {0};
+    Error err;
+
+    put(MANAGED, (ManagedRecord){.tenant = {OURS}, .kind = MANAGED_POOL, .name = "n", .owner = "o"});
+    assert_gives(store_find_managed(store, OURS, MANAGED_TEMPLATE, "n", &record, &err), 0);
+    assert_gives(store_find_managed(store, OURS, MANAGED_POOL, "n", &record, &err), 1);
+    assert_lists(store_list_managed(store, NULL, &records, &err), OURS);
+    assert_gives(store_delete_managed(store, &record, &err), 1);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -339,6 +391,9 @@ int main(void)
         with_records(workers_are_ranked_by_what_they_hold),
         with_records(a_lost_workers_sandboxes_fail_until_it_returns),
         with_records(a_worker_hears_only_the_notices_since_it_joined),
+        with_records(a_request_finds_the_worker_that_it_is_for),
+        with_records(what_is_not_at_rest_keeps_its_runtime),
+        with_records(what_a_resource_owns_is_found_by_its_kind_and_name),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
