@@ -1,11 +1,13 @@
 /*
- * Starts take turns, first come first served. Beyond a few per processor they would only slow each other down, and a
- * guest takes memory as it touches it, so what counts is what the host has left rather than what was promised.
+ * Starts take turns, since beyond a few per processor they would only slow each other down. The next is the oldest of
+ * the tenants who have the fewest under way. A guest takes memory as it touches it, so what counts is what the host has
+ * left rather than what was promised.
  */
 #include <inttypes.h>
 #include <sys/sysinfo.h>
 
 #include "base/host.h"
+#include "base/text.h"
 #include "control/internal.h"
 
 enum {
@@ -20,6 +22,29 @@ typedef enum {
     SHORT_OF_MEMORY,
 } Verdict;
 
+static size_t count_starting_locked(const Control *control, const Id *tenant)
+{
+    size_t count = 0;
+
+    for (const Admission *other = LIST_FIRST(&control->admitted); other; other = LIST_NEXT(other, admitted))
+        count += text_equal(other->tenant.text, tenant->text);
+    return count;
+}
+
+static bool is_next_locked(const Control *control, const Admission *admission)
+{
+    size_t own = count_starting_locked(control, &admission->tenant);
+    bool is_older = true;
+
+    for (const Admission *other = TAILQ_FIRST(&control->admissions); other; other = TAILQ_NEXT(other, link)) {
+        if (other == admission)
+            is_older = false;
+        else if (count_starting_locked(control, &other->tenant) < own + is_older)
+            return false;
+    }
+    return true;
+}
+
 static Verdict try_to_enter(Control *control, Admission *admission)
 {
     uint64_t available = host_memory_available();
@@ -29,9 +54,10 @@ static Verdict try_to_enter(Control *control, Admission *admission)
 
     if (available < control->config.memory_reserve_mib + (control->starting + 1) * START_COST_MIB)
         return SHORT_OF_MEMORY;
-    if (TAILQ_FIRST(&control->admissions) != admission || control->starting >= most)
+    if (control->starting >= most || !is_next_locked(control, admission))
         return NOT_YET;
     control->starting++;
+    LIST_INSERT_HEAD(&control->admitted, admission, admitted);
     admission->control = control;
     return ADMITTED;
 }
@@ -48,7 +74,7 @@ static void set_waiting(Control *control, Admission *admission, bool is_waiting)
     }
 }
 
-int admission_enter(Control *control, Admission *admission, Error *err)
+int admission_enter(Control *control, const Sandbox *owner, Admission *admission, Error *err)
 {
     TIMED(PHASE_ADMISSION);
     AUTO_LISTENER Listener listener = {0};
@@ -57,6 +83,7 @@ int admission_enter(Control *control, Admission *admission, Error *err)
 
     if (listener_open(&listener, &control->changed, err) < 0)
         return -1;
+    admission->tenant = owner ? owner->tenant : id_of(SYSTEM_TENANT);
     set_waiting(control, admission, true);
     while ((verdict = try_to_enter(control, admission)) == NOT_YET ||
            (verdict == SHORT_OF_MEMORY && !wait_is_over(for_memory))) {
@@ -81,5 +108,6 @@ void admission_leave(Admission *admission)
     LOCK(&control->lock);
 
     control->starting--;
+    LIST_REMOVE(admission, admitted);
     notifier_notify(&control->changed);
 }

@@ -222,14 +222,6 @@ static void record_end(Build *build, int result, Error *why)
         continue;
 }
 
-static void count_worker(Control *control, int change)
-{
-    LOCK(&control->lock);
-
-    control->workers += (size_t)change;
-    notifier_notify(&control->changed);
-}
-
 static void build_free(Build *build)
 {
     fd_close(&build->cancel_fd);

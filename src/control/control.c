@@ -131,6 +131,7 @@ Control *control_open(const ControlConfig *config, Error *err)
 
     control->config = *config;
     control->stop_fd = eventfd(0, EFD_CLOEXEC);
+    control->queued_by_tenant = json_object();
     TAILQ_INIT(&control->admissions);
     if (control->stop_fd < 0) {
         error_system(err, "make an eventfd");
@@ -207,6 +208,7 @@ void control_close(Control *control)
         node_close(control->node);
     if (control->store)
         database_close(control->store);
+    json_decref(control->queued_by_tenant);
     fd_close(&control->stop_fd);
     free(control);
 }

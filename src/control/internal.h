@@ -81,7 +81,9 @@ typedef struct Sandbox {
 
 typedef struct Admission {
     TAILQ_ENTRY(Admission) link;
+    LIST_ENTRY(Admission) admitted;
     Control *control;
+    Id tenant;
 } Admission;
 
 typedef struct Spare Spare;
@@ -111,8 +113,10 @@ struct Control {
     Notifier changed; /* anything below */
     LIST_HEAD(, Sandbox) registry[REGISTRY_BUCKETS];
     size_t workers, queued;
+    json_t *queued_by_tenant;
     TAILQ_HEAD(, Admission) admissions; /* waiting */
-    size_t starting;
+    LIST_HEAD(, Admission) admitted;
+    size_t starting;           /* their number */
     size_t occupants;          /* the sandboxes that take room */
     LIST_HEAD(, Spare) spares; /* the VMs of all pools */
     Strings untidy;            /* tenants for the collector */
@@ -274,7 +278,8 @@ void storage_forget_image(Control *control, const Id *image);
 void collector_request(Control *control, const Id *tenant);
 void *collector_run(void *control);
 
-/* worker.c */
+/* worker.c. The server does not stop while a thread is counted. */
+void count_worker(Control *control, int change);
 void worker_enqueue_locked(Sandbox *sandbox, OperationRecord *operation);
 /* Sees that the sandbox has a worker, which also notices a dead machine. */
 void worker_wake(Sandbox *sandbox);
@@ -294,9 +299,9 @@ SandboxState sandbox_expected_state_locked(const Sandbox *sandbox);
 int operation_replay(Control *control, const RequestKey *key, OperationRecord *operation, Error *err);
 int request_key_check(const RequestKey *key, const RequestKey *stored, Error *err);
 
-/* admission.c. Waits for a turn to start a VM, and for the memory to do it. */
+/* admission.c. Waits for a turn to start a VM, and for the memory to do it. The owner may be null. */
 #define AUTO_ADMISSION __attribute__((cleanup(admission_leave)))
-int admission_enter(Control *control, Admission *admission, Error *err);
+int admission_enter(Control *control, const Sandbox *owner, Admission *admission, Error *err);
 void admission_leave(Admission *admission);
 
 /* room.c. A worker of a cluster has room for so many sandboxes with a VM. One machine is bound by memory alone. */

@@ -63,7 +63,7 @@ static int boot(Job *job, const SnapshotRecord *record, Error *err)
 
     Shape shape = sandbox_shape(&job->next);
 
-    if (admission_enter(control, &admission, err) < 0 ||
+    if (admission_enter(control, job->sandbox, &admission, err) < 0 ||
         !(job->machine = disk ? machine_boot_snapshot(control->node, &shape, disk, err)
                               : machine_boot_again(job->machine, &shape, err)) ||
         egress_attach(job->sandbox, job->machine, err) < 0)

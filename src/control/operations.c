@@ -5,6 +5,7 @@
 
 enum {
     QUEUED_MAX = 1024,
+    QUEUED_BY_MODEST_TENANT_MAX = 32,
     QUEUED_PER_SANDBOX_MAX = 32,
     FOREIGN_POLL = 100,
 };
@@ -74,14 +75,19 @@ static int check_custody_locked(Sandbox *sandbox, const OperationRecord *operati
     return 0;
 }
 
-static int check_room(Control *control, Error *err)
+/* A tenant who fills the queue leaves the others a little of their own. */
+static int check_room(const Sandbox *sandbox, Error *err)
 {
+    Control *control = sandbox->control;
+
     LOCK(&control->lock);
+    bool is_modest = json_get_number(control->queued_by_tenant, sandbox->tenant.text) < QUEUED_BY_MODEST_TENANT_MAX;
 
     if (control->is_stopping)
         return error_set(err, ERROR_UNAVAILABLE, "the server is stopping");
-    return control->queued < QUEUED_MAX ? 0
-                                        : error_set(err, ERROR_CAPACITY, "%zu operations are waiting", control->queued);
+    if (control->queued < (is_modest ? 2U : 1U) * QUEUED_MAX)
+        return 0;
+    return error_set(err, ERROR_CAPACITY, "%zu operations are waiting", control->queued);
 }
 
 /* Gives 1 if the request had been seen before. */
@@ -97,7 +103,7 @@ static int record_and_queue(Sandbox *sandbox, OperationRecord *operation, Error 
     if (seen != 0)
         return seen;
     if (check_custody_locked(sandbox, operation, err) < 0 ||
-        check_legal_locked(sandbox, operation->action, &operation->position, err) < 0 || check_room(control, err) < 0 ||
+        check_legal_locked(sandbox, operation->action, &operation->position, err) < 0 || check_room(sandbox, err) < 0 ||
         (is_new && (table_put(control->store, &SANDBOXES, &sandbox->record, err) < 0 ||
                     quota_check(control->store, sandbox->tenant.text, true, err) < 0)) ||
         table_put(control->store, &OPERATIONS, operation, err) < 0)

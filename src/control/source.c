@@ -155,7 +155,7 @@ Machine *machine_start_from(Control *control, const Shape *shape, Snapshot *snap
     AUTO_ADMISSION Admission admission = {0};
     AUTO(machine_destroy) Machine *machine = NULL;
 
-    if (admission_enter(control, &admission, err) < 0 ||
+    if (admission_enter(control, owner, &admission, err) < 0 ||
         !(machine = machine_restore(control->node, shape, snapshot, err)) ||
         (owner && egress_attach(owner, machine, err) < 0) || machine_greet(machine, hostname, err) < 0)
         return NULL;

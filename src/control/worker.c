@@ -14,12 +14,26 @@ enum {
     COMMIT_RETRY = 1000,
 };
 
-static void count(Control *control, size_t *counter, int change)
+void count_worker(Control *control, int change)
 {
     LOCK(&control->lock);
 
-    *counter += (size_t)change;
+    control->workers += (size_t)change;
     notifier_notify(&control->changed);
+}
+
+static void count_queued(const Sandbox *sandbox, int change)
+{
+    Control *control = sandbox->control;
+
+    LOCK(&control->lock);
+    int64_t count = json_get_number(control->queued_by_tenant, sandbox->tenant.text) + change;
+
+    control->queued += (size_t)change;
+    if (count > 0)
+        json_set(control->queued_by_tenant, sandbox->tenant.text, json_integer(count));
+    else
+        json_object_del(control->queued_by_tenant, sandbox->tenant.text);
 }
 
 void worker_enqueue_locked(Sandbox *sandbox, OperationRecord *operation)
@@ -29,7 +43,7 @@ void worker_enqueue_locked(Sandbox *sandbox, OperationRecord *operation)
     record_copy(&OPERATIONS, operation, &queued->operation);
     queued->asked_in = *log_context();
     STAILQ_INSERT_TAIL(&sandbox->queue, queued, link);
-    count(sandbox->control, &sandbox->control->queued, 1);
+    count_queued(sandbox, 1);
 }
 
 static void dequeue(Sandbox *sandbox)
@@ -40,7 +54,7 @@ static void dequeue(Sandbox *sandbox)
     STAILQ_REMOVE_HEAD(&sandbox->queue, link);
     operation_record_free(&queued->operation);
     free(queued);
-    count(sandbox->control, &sandbox->control->queued, -1);
+    count_queued(sandbox, -1);
     notifier_notify(&sandbox->changed);
 }
 
@@ -420,7 +434,7 @@ static void *work(void *argument)
             timers_fire(sandbox);
     }
     sandbox_unref(sandbox);
-    count(control, &control->workers, -1);
+    count_worker(control, -1);
     return NULL;
 }
 
@@ -448,7 +462,7 @@ void worker_wake(Sandbox *sandbox)
         if (kind == WORK_NONE || (kind == WORK_TIMERS && has_too_many_workers(control)))
             return;
         sandbox->has_worker = true;
-        count(control, &control->workers, 1);
+        count_worker(control, 1);
     }
     /* An operation that was accepted must run, so without a thread for it the caller's will do. */
     if (thread_start(NULL, work, sandbox_ref(sandbox), &err) < 0)
