@@ -67,6 +67,7 @@ static const Command *const COMMANDS[] = {
     &KEY_RM_COMMAND,
     &COMPLETION_COMMAND,
     &MANUAL_COMMAND,
+    &MCP_COMMAND,
     &ENV_COMMAND,
     &INFO_COMMAND,
     &API_COMMAND,
