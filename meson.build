@@ -70,3 +70,6 @@ cmocka = dependency('cmocka', required: get_option('unit_tests'), include_type: 
 if cmocka.found()
   subdir('tests/unit')
 endif
+if cmocka.found() or get_option('fuzzers')
+  subdir('tests/fuzz')
+endif

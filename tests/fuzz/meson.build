@@ -1,0 +1,33 @@
+# Each name is a target, made of NAME.c. With -Dfuzzers=true it is a libFuzzer program (scripts/fuzz). Otherwise it is
+# a test that replays corpus/NAME.txt, under whichever sanitizers the build has.
+fuzz_targets = ['config', 'connect', 'dockerfile', 'frame', 'gateway', 'manifest', 'multipart', 'policy', 'websocket']
+
+commands = []
+foreach source : cli_sources
+  if import('fs').name(source) != 'main.c'
+    commands += source
+  endif
+endforeach
+
+is_fuzzer = get_option('fuzzers')
+fuzz_support = static_library(
+  'fuzz',
+  ['fuzz.c'] + (is_fuzzer ? [] : ['replay.c']),
+  dependencies: berth_core,
+  build_by_default: false,
+)
+
+foreach name : fuzz_targets
+  program = executable(
+    'fuzz_' + name,
+    name + '.c',
+    objects: name == 'config' ? berth.extract_objects(commands) : [],
+    link_whole: fuzz_support,
+    link_args: (is_fuzzer ? ['-fsanitize=fuzzer'] : []) + (name == 'gateway' ? ['-Wl,--wrap=pump,--wrap=audit_write'] : []),
+    dependencies: berth_core,
+    build_by_default: false,
+  )
+  if not is_fuzzer
+    test('corpus_' + name, program, args: files('corpus' / name + '.txt'), timeout: 120)
+  endif
+endforeach
