@@ -7,6 +7,7 @@
 
 #include "base/layout.h"
 #include "base/log.h"
+#include "cli/cluster/settings.h"
 #include "cli/commands.h"
 #include "cli/installation.h"
 #include "cli/listing.h"
@@ -22,6 +23,10 @@ static const ListingColumn COLUMNS[] = {
 /* The records are the server's, so root neither parses them nor leaves files of its own beside them. */
 static Database *open_records(const Invocation *invocation, Error *err)
 {
+    AUTO_CLUSTER_SETTINGS ClusterSettings cluster = {0};
+
+    if (option_text(invocation, &DATABASE_OPTION))
+        return cluster_read_database(invocation, &cluster, err) < 0 ? NULL : store_connect(cluster.database, err);
     if (installation_enter(invocation, false, err) < 0 || privilege_drop(UID_SERVER, UID_SERVER, err) < 0)
         return NULL;
     umask(077);
@@ -85,16 +90,16 @@ static int revoke_keys(const Invocation *invocation, Error *err)
 const Command KEY_CREATE_COMMAND = {
     .name = "key create",
     .summary = "Make an API key, and print it",
-    .details = "It needs root. Only a digest of the key is stored.",
-    .options = OPTIONS(&TENANT_OPTION, &NAME_OPTION, &DATA_DIR_OPTION),
+    .details = "It needs root, or --database. Only a digest of the key is stored.",
+    .options = OPTIONS(&TENANT_OPTION, &NAME_OPTION, &DATA_DIR_OPTION, &DATABASE_OPTION),
     .run = create,
 };
 
 const Command KEY_LS_COMMAND = {
     .name = "key ls",
     .summary = "List the keys that \"key create\" has made",
-    .details = "It needs root.",
-    .options = OPTIONS(LISTING_OPTIONS, &DATA_DIR_OPTION),
+    .details = "It needs root, or --database.",
+    .options = OPTIONS(LISTING_OPTIONS, &DATA_DIR_OPTION, &DATABASE_OPTION),
     .run = list,
 };
 
@@ -102,8 +107,8 @@ const Command KEY_RM_COMMAND = {
     .name = "key rm",
     .arguments = "KEY_ID...",
     .summary = "Revoke API keys",
-    .details = "It needs root. A running server refuses them at once.",
-    .options = OPTIONS(&DATA_DIR_OPTION),
+    .details = "It needs root, or --database. A running server refuses them at once.",
+    .options = OPTIONS(&DATA_DIR_OPTION, &DATABASE_OPTION),
     .arguments_min = 1,
     .arguments_max = SIZE_MAX,
     .run = revoke_keys,

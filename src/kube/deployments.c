@@ -133,7 +133,7 @@ static json_t *make_deployment(const Scope *scope, const json_t *pool, const Cre
     AUTO(json_decref) json_t *pod = json_deep_copy(json_object_get(source, "template"));
 
     if (!pod)
-        error_set(err, ERROR_UNAVAILABLE, "the PodTemplate %s/%s-pool is not in sight", config->home, config->release);
+        error_set(err, ERROR_UNAVAILABLE, "there is no PodTemplate %s/%s-pool", config->home, config->release);
     if (!pod || adapt_pod(pod, pool, crew, err) < 0)
         return NULL;
     return json_pack("{ss ss so so}", "apiVersion", "apps/v1", "kind", "Deployment", "metadata",

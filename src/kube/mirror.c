@@ -173,3 +173,10 @@ json_t *mirror_read(Mirror *mirror)
 
     return json_copy(mirror->objects);
 }
+
+bool mirror_is_listed(Mirror *mirror)
+{
+    LOCK(&mirror->lock);
+
+    return mirror->objects != NULL;
+}

@@ -23,3 +23,4 @@ void mirror_join(Mirror *mirror);
 
 /* The objects by name, which nobody may change. Null until the first list, so that none is taken for deleted. */
 json_t *mirror_read(Mirror *mirror);
+bool mirror_is_listed(Mirror *mirror);

@@ -180,6 +180,8 @@ void pools_reconcile(const Scope *scope)
     const json_t *object;
     const char *name;
 
+    if (!mirror_is_listed(scope->term->deployments) || !mirror_is_listed(scope->term->pod_template))
+        return;
     json_object_foreach (scope->pools, name, object)
         strings_printf(&by_age, "%s %s", kube_text(object, "metadata.creationTimestamp"), name);
     strings_sort(&by_age);

@@ -103,7 +103,7 @@ ingress:
 networkPolicy:
   enabled: true
   apiFrom: [] # NetworkPolicy peers that may call the API; empty for all
-  metricsFrom: [] # those that may read the workers' /metrics; empty for none
+  metricsFrom: [] # those that may read /metrics on port 8081 of workers and API pods; empty for none
 
 podDisruptionBudget:
   enabled: true

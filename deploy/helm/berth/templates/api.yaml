@@ -27,12 +27,14 @@ spec:
             {{- include "berth.apiKeyEnv" . | nindent 12 }}
             {{- include "berth.env" (mergeOverwrite (dict
                   "BERTH_LISTEN" "0.0.0.0:8080"
+                  "BERTH_METRICS_LISTEN" "0.0.0.0:8081"
                   "BERTH_DOMAIN" (include "berth.domain" .)
                   "BERTH_TLS_CERT" (empty $api.tlsSecret | ternary "" "/etc/berth/site/tls.crt")
                   "BERTH_TLS_KEY" (empty $api.tlsSecret | ternary "" "/etc/berth/site/tls.key")
                 ) $api.env) | trim | nindent 12 }}
           ports:
             - { name: api, containerPort: 8080 }
+            - { name: metrics, containerPort: 8081 }
           startupProbe:
             httpGet: { path: /healthz, port: api, scheme: {{ $scheme }} }
             periodSeconds: 1

@@ -1,9 +1,15 @@
 {{- $controller := .Values.controller }}
 {{- $grants := list }}
+{{- $granted := dict }}
 {{- range $controller.grants }}
 {{- if not (has .namespace $controller.namespaces) }}
 {{- fail (printf "controller.grants: the namespace %q is not in controller.namespaces" .namespace) }}
 {{- end }}
+{{- $id := printf "%s/%s" .namespace .name }}
+{{- if hasKey $granted $id }}
+{{- fail (printf "controller.grants has %s twice" $id) }}
+{{- end }}
+{{- $_ := set $granted $id true }}
 {{- $grants = append $grants (printf "%s=%s/%s/%s" .name .namespace .secret .key) }}
 {{- end }}
 {{- if and (ne $controller.defaultNamespace "default") (has "default" $controller.namespaces) }}

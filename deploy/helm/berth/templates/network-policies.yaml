@@ -30,6 +30,10 @@ spec:
       {{- with .Values.networkPolicy.apiFrom }}
       from: {{ toJson . }}
       {{- end }}
+    {{- with .Values.networkPolicy.metricsFrom }}
+    - ports: [{ port: 8081 }]
+      from: {{ toJson . }}
+    {{- end }}
 ---
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
