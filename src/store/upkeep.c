@@ -2,7 +2,8 @@
 
 #include "store/internal.h"
 
-#define NOT_AT_REST " FROM sandboxes WHERE state NOT IN ('suspended', 'stopped', 'failed')"
+#define RESTING_STATES "('suspended', 'stopped', 'failed')"
+#define NOT_AT_REST " FROM sandboxes WHERE state NOT IN " RESTING_STATES
 
 int store_runtimes_in_use(Database *store, Strings *runtimes, Error *err)
 {
@@ -16,7 +17,8 @@ int store_sandboxes_not_at_rest(Database *store, Strings *sandboxes, Error *err)
                    sandboxes, err);
 }
 
-int store_machines_not_at_rest(Database *store, Strings *machines, Error *err)
+int store_machines_at_rest(Database *store, Strings *machines, Error *err)
 {
-    return sql_run(store, "SELECT machine" NOT_AT_REST " AND machine <> ''", NULL, collect_text, machines, err);
+    return sql_run(store, "SELECT machine FROM sandboxes WHERE machine <> '' AND state IN " RESTING_STATES, NULL,
+                   collect_text, machines, err);
 }

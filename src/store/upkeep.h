@@ -9,5 +9,5 @@ int store_runtimes_in_use(Database *store, Strings *runtimes, Error *err);
 
 /* "ID (tenant NAME)" of each sandbox that has a VM, or is on its way from one state to another. */
 int store_sandboxes_not_at_rest(Database *store, Strings *sandboxes, Error *err);
-/* Their machines. */
-int store_machines_not_at_rest(Database *store, Strings *machines, Error *err);
+/* The machines of the others, which have ended. */
+int store_machines_at_rest(Database *store, Strings *machines, Error *err);

@@ -44,15 +44,15 @@ static int check_is_at_rest(bool skips_running, Error *err)
 static int list_what_is_left_out(Strings *paths, Error *err)
 {
     static const char *const spent[] = {FILE_MEMORY, FILE_STATE, FILE_NEW_MEMORY, FILE_NEW_STATE, FILE_IMAGE};
-    AUTO_STRINGS Strings machines = {0}, running = {0};
+    AUTO_STRINGS Strings machines = {0}, resting = {0};
 
-    if (inquire(store_machines_not_at_rest, &running, err) < 0 ||
+    if (inquire(store_machines_at_rest, &resting, err) < 0 ||
         (file_exists(AT_FDCWD, DIR_MACHINES) && directory_list(AT_FDCWD, DIR_MACHINES, &machines, err) < 0))
         return -1;
     STRINGS_ADD(paths, DIR_SNAPSHOTS, FILE_RECORDS "-ballast");
-    for (size_t i = 0; i < running.count; i++)
-        strings_printf(paths, DIR_MACHINES "/%s", running.items[i]);
     for (size_t i = 0; i < machines.count; i++) {
+        if (!strings_contain(&resting, machines.items[i]))
+            strings_printf(paths, DIR_MACHINES "/%s", machines.items[i]);
         FOR_EACH (file, spent)
             strings_printf(paths, DIR_MACHINES "/%s/%s", machines.items[i], *file);
     }

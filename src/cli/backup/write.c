@@ -68,17 +68,22 @@ static int write_run(const Writer *writer, int fd, Extent run, Error *err)
     return 0;
 }
 
-static int write_data(const Writer *writer, int fd, uint64_t size, Error *err)
+/* By the map in the header, since a second look at the file need not find the same holes. */
+static int write_data(const Writer *writer, int fd, struct archive_entry *member, Error *err)
 {
-    Extent extent = {0};
-    uint64_t done = 0;
-    int found;
+    uint64_t size = (uint64_t)archive_entry_size(member), done = 0;
+    la_int64_t start, length;
 
-    for (; (found = sparse_next(fd, size, &extent, err)) > 0; done = extent.end) {
-        if (write_run(writer, -1, (Extent){done, extent.start}, err) < 0 || write_run(writer, fd, extent, err) < 0)
+    if (archive_entry_sparse_reset(member) == 0)
+        return write_run(writer, fd, (Extent){0, size}, err);
+    while (archive_entry_sparse_next(member, &start, &length) == ARCHIVE_OK) {
+        Extent data = {(uint64_t)start, (uint64_t)(start + length)};
+
+        if (write_run(writer, -1, (Extent){done, data.start}, err) < 0 || write_run(writer, fd, data, err) < 0)
             return -1;
+        done = data.end;
     }
-    return found < 0 ? -1 : write_run(writer, -1, (Extent){done, size}, err);
+    return write_run(writer, -1, (Extent){done, size}, err);
 }
 
 static int write_member(const Writer *writer, const char *path, int fd, const struct stat *status, Error *err)
@@ -103,7 +108,7 @@ static int write_member(const Writer *writer, const char *path, int fd, const st
     checksum_add_member(writer->checksum, member);
     if (archive_write_header(writer->tar, member) < ARCHIVE_WARN)
         return tar_failed(writer->tar, err);
-    return has_data ? write_data(writer, fd, (uint64_t)status->st_size, err) : 0;
+    return has_data ? write_data(writer, fd, member, err) : 0;
 }
 
 /* Adds a directory's entries to `paths`. Sockets are left out, and so are links, which Berth never makes. */
