@@ -328,6 +328,7 @@ typedef struct {
     json_t *config;
     int64_t epoch;
     Purpose purpose;
+    bool has_waited; /* for the sandbox to run */
 } Visit;
 
 #define AUTO_VISIT __attribute__((cleanup(visit_close)))

@@ -13,6 +13,8 @@ enum {
     CONNECTIONS_MAX = 512,        /* to one sandbox */
     PUBLIC_CONNECTIONS_MAX = 448, /* so that strangers cannot keep its owner out */
     GRACE = 1000,                 /* for a request that is under way when the sandbox is to sleep */
+    LISTENER_PATIENCE = 3 * 1000, /* with a port on which nothing listens yet */
+    WAKING_PATIENCE = 10 * 1000,  /* the same after a wake, when the service may have been frozen while it started */
 };
 
 struct PortLink {
@@ -20,7 +22,7 @@ struct PortLink {
     Sandbox *sandbox;
     PortGrant grant;
     Call call;
-    bool is_listed, avoids_loopback;
+    bool is_listed, avoids_loopback, has_woken;
 };
 
 static void unlist_locked(PortLink *link)
@@ -116,6 +118,7 @@ static int ask_agent(PortLink *link, Error *err)
 
     frame_put_number(&frame, FIELD_PORT, link->grant.port);
     frame_put_number(&frame, FIELD_NO_LOOPBACK, link->avoids_loopback);
+    frame_put_number(&frame, FIELD_TIMEOUT, link->has_woken ? WAKING_PATIENCE : LISTENER_PATIENCE);
     if (call_send(&link->call, &frame, AGENT_TIMEOUT, err) == 0 &&
         call_expect(&link->call, FRAME_OK, &frame, AGENT_TIMEOUT, err) == 0)
         return 0;
@@ -139,7 +142,8 @@ static int reach_agent(const PortGrant *grant, PortConnection *connection, Error
 
     PortLink *link = connection->link = allocate(sizeof *link);
 
-    *link = (PortLink){.sandbox = sandbox_ref(visit.sandbox), .grant = *grant, .call = CALL_NONE};
+    *link = (PortLink){
+        .sandbox = sandbox_ref(visit.sandbox), .grant = *grant, .call = CALL_NONE, .has_woken = visit.has_waited};
     return call_dial(&link->call, visit.machine, AGENT_TIMEOUT, err) < 0 ? -1 : enlist(link, connection, err);
 }
 

@@ -50,7 +50,7 @@ static int try_to_enter(Sandbox *sandbox, Purpose purpose, Visit *visit, Error *
         return MUST_WAIT;
     if (state == SANDBOX_RUNNING) {
         *visit = (Visit){sandbox_ref(sandbox), machine_ref(sandbox->machine), json_incref(sandbox->record.config),
-                         sandbox->record.epoch, purpose};
+                         sandbox->record.epoch, .purpose = purpose};
         sandbox->visits++;
         return ENTERED;
     }
@@ -83,9 +83,11 @@ int visit_open(const Caller *caller, const char *sandbox_id, Purpose purpose, Vi
     AUTO(sandbox_unref) Sandbox *sandbox = registry_find(caller, sandbox_id, err);
     AUTO_LISTENER Listener listener = {0};
     Wait wait = control_wait(caller->control, START_TIMEOUT);
+    bool has_waited = false;
     int entry = -1;
 
     while (sandbox && (entry = try_to_enter(sandbox, purpose, visit, err)) > ENTERED) {
+        has_waited = true;
         if (entry == MUST_WAKE && !wait_is_over(wait)) {
             if (wake(caller, sandbox, wait, err) < 0)
                 return -1;
@@ -94,6 +96,7 @@ int visit_open(const Caller *caller, const char *sandbox_id, Purpose purpose, Vi
             return error_set(err, ERROR_UNAVAILABLE, "sandbox %s is not running yet", sandbox_id);
         }
     }
+    visit->has_waited = has_waited;
     return entry;
 }
 

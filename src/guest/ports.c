@@ -14,6 +14,7 @@
 enum {
     FLOW_SIZE = 32 * 1024,
     CONNECT_TIMEOUT = 20 * 1000,
+    LISTENER_PAUSE = 100,       /* between looks for a service that does not listen yet */
     ORPHAN_TIMEOUT = 30 * 1000, /* for a service to take what is left, once the host has gone */
 };
 
@@ -71,6 +72,21 @@ static int connect_to_service(const Request *request, uint16_t port, Error *err)
             return error_errnum(err, ETIMEDOUT, "connect to port %u", port);
     }
     return error_errnum(err, ECONNREFUSED, "connect to port %u", port);
+}
+
+/* A client often starts a service and calls it in one breath. */
+static int await_service(const Request *request, uint16_t port, Error *err)
+{
+    int64_t patience = (int64_t)MIN(frame_number(&request->frame, FIELD_TIMEOUT), CONNECT_TIMEOUT);
+    Wait wait = wait_at_most(request_wait(request), patience);
+    Error over;
+    int fd;
+
+    do
+        fd = connect_to_service(request, port, err);
+    while (fd < 0 && err->errnum == ECONNREFUSED && !wait_is_over(wait) &&
+           wait_pause(LISTENER_PAUSE, wait, &over) == 0);
+    return fd;
 }
 
 static void give_up_on(Splice *splice, End *from)
@@ -162,7 +178,7 @@ int handle_connect(Request *request, Error *err)
     if (port == 0 || port > UINT16_MAX)
         return error_set(err, ERROR_INVALID, "there is no such port");
 
-    AUTO_FD int service = connect_to_service(request, (uint16_t)port, err);
+    AUTO_FD int service = await_service(request, (uint16_t)port, err);
 
     if (service < 0 || request_send(request, &request->reply, err) < 0)
         return -1;

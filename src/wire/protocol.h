@@ -55,8 +55,9 @@ typedef enum {
     REQUEST_CHANGED = 73, /* TIME SEQUENCE -> ITEM{PATH ROOT TIME CHANGE*}* OK{tracking} */
     REQUEST_DIFF = 74, /* PATH -> ITEM{PATH CHANGE MODE FINGERPRINT}* OK: against the template, with all below each */
 
-    /* Ports. */
-    REQUEST_CONNECT = 80, /* PORT NO_LOOPBACK -> OK, and from then on a TCP connection's bytes, with no frames */
+    /* Ports. One that refuses is tried again for TIMEOUT. */
+    REQUEST_CONNECT =
+        80, /* PORT NO_LOOPBACK TIMEOUT -> OK, and from then on a TCP connection's bytes, with no frames */
 
     /* Standing watches, each named by its KEY. With OFFSET a read waits for changes, and they stay until one passes
      * them. */

@@ -137,6 +137,16 @@ def test_a_terminal_is_resized_and_rejoined(box):
     assert again.wait(on_pty=output.append).exit_code == 0 and b"40 90" in b"".join(output)
 
 
+def test_a_terminal_is_announced_with_its_first_output_and_a_silent_one_all_the_same(box, folder):
+    size, home = PtySize(rows=30, cols=100), {"HOME": folder}
+    box.files.write(f"{folder}/.profile", "sleep 0.3; : >~/ready; echo hello")
+    slow = box.pty.create(size, envs=home)
+    assert box.files.exists(f"{folder}/ready")
+    box.files.write(f"{folder}/.profile", "exec sleep 777")
+    silent = box.pty.create(size, envs=home)
+    assert slow.kill() and silent.kill()
+
+
 def test_a_reattached_cat_echoes_after_each_of_twelve_resumes(box):
     cat = box.commands.run("cat", background=True, stdin=True, timeout=0)
     staying = box.commands.connect(cat.pid, timeout=0)

@@ -23,6 +23,14 @@ from support.ports import (
 from support.server import KEY
 
 OK = "HTTP/1.1 200 OK\r\n"
+LATE_SERVICE = """
+import os, socket, sys, time
+if os.fork() == 0:
+    time.sleep(int(sys.argv[1]))
+    with socket.create_server(("", 8010)) as listener, listener.accept()[0] as client:
+        client.recv(4096)
+        client.sendall(b"HTTP/1.0 200 OK\\r\\n\\r\\nlate")
+"""
 
 
 @pytest.fixture(scope="module")
@@ -120,6 +128,15 @@ def test_a_service_that_breaks_http_gets_a_gateway_error_or_a_cut(web, guest):
         with web.open(saying(OK + said)) as response:
             assert_is_cut(response)
     through(guest.api, port_session(guest, UNUSED)).request().refusal(502, str(UNUSED), reason="port_not_open")
+
+
+def test_a_request_waits_for_a_service_that_is_about_to_listen_and_longer_after_a_wake(api, sandbox):
+    late, start = through(api, port_session(sandbox, 8010)), 'setsid python3 -c "$CODE" {} </dev/null >/dev/null 2>&1'
+    sandbox.sh(start.format(1), env={"CODE": LATE_SERVICE})
+    assert late.request().body == b"late"
+    sandbox.sh(start.format(5), env={"CODE": LATE_SERVICE})
+    sandbox.act("pause")
+    assert late.request().body == b"late"
 
 
 def test_bodies_stream_both_ways_at_once(api, web, session):

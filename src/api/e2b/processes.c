@@ -12,6 +12,7 @@
 
 enum {
     KILL_GRACE = 5 * 1000, /* after a command's time is up, for the guest to say that it has killed it */
+    PROMPT_PATIENCE = 3 * 1000,
     UTF8_CHARACTER_MAX = 4,
     DEFAULT_COLUMNS = 80,
     DEFAULT_ROWS = 24,
@@ -28,6 +29,7 @@ typedef struct {
 typedef struct {
     ConnectStream stream;
     bool has_terminal;
+    bool awaits_prompt; /* clients type as soon as they hear of the start, so that waits for the first output */
     Channel channels[2];
     bool allows_gap;    /* before the first output of a reconnect */
     uint64_t delivered; /* the cursor after the last that the client was sent */
@@ -138,10 +140,13 @@ static int relay_until_end(Relay *relay, Attachment *attachment, Error *err)
 {
     for (;;) {
         struct pollfd hangup = http_hangup(relay->stream.request->exchange);
+        Wait wait = connect_wait(&relay->stream);
         size_t held_back = 0;
         Event event;
 
-        if (attachment_next(attachment, &hangup, connect_wait(&relay->stream), &event, err) < 0)
+        if (relay->stream.out.size > 0)
+            wait = wait_at_most(wait, PROMPT_PATIENCE);
+        if (attachment_next(attachment, &hangup, wait, &event, err) < 0)
             return -1;
         if (event.type == EVENT_EXITED) {
             connect_mark(&relay->stream, NULL);
@@ -152,6 +157,8 @@ static int relay_until_end(Relay *relay, Attachment *attachment, Error *err)
         if (event.type == EVENT_STARTED)
             connect_queue(&relay->stream,
                           json_pack("{s{s{sI}}}", "event", "start", "pid", (json_int_t)event.process->pid));
+        if (event.type == EVENT_STARTED && relay->awaits_prompt)
+            continue;
         if (event.type == EVENT_OUTPUT)
             held_back = relay_output(relay, &event);
         relay_mark(relay, attachment);
@@ -262,7 +269,7 @@ int e2b_start_process(E2bRequest *request, Error *err)
 
     labels.note = note;
     spec.timeout = relay.stream.timeout;
-    relay.has_terminal = spec.columns > 0;
+    relay.has_terminal = relay.awaits_prompt = spec.columns > 0;
 
     AUTO(attachment_close)
     Attachment *attachment = command_run(&request->caller, request->sandbox.text, &spec, &labels, err);
