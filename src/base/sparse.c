@@ -48,11 +48,16 @@ int sparse_overlay(int from, int to, uint64_t size, Error *err)
     return found;
 }
 
+bool sparse_share(int from, int to)
+{
+    return ioctl(to, FICLONE, from) == 0;
+}
+
 int sparse_clone(int from, int to, Error *err)
 {
     struct stat status;
 
-    if (ioctl(to, FICLONE, from) == 0)
+    if (sparse_share(from, to))
         return 0;
     if (fstat(from, &status) < 0 || ftruncate(to, status.st_size) < 0)
         return error_system(err, "copy");

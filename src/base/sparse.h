@@ -14,7 +14,8 @@ int sparse_next(int fd, uint64_t size, Extent *extent, Error *err);
 /* Writes the data of `from`, up to `size`, over the same places in `to`. Holes leave `to` as it was. */
 int sparse_overlay(int from, int to, uint64_t size, Error *err);
 
-/* Makes the empty file `to` equal to `from`, by sharing extents where the file system can. */
+/* Both make the empty file `to` equal to `from`: by sharing extents, if the file system can; and else by copying. */
+bool sparse_share(int from, int to);
 int sparse_clone(int from, int to, Error *err);
 
 bool bytes_are_zero(const void *data, size_t size);

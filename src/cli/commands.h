@@ -3,6 +3,7 @@
 
 #include "cli/command.h"
 
+extern const Command BENCH_COMMAND;
 extern const Command SETUP_COMMAND, SERVE_COMMAND;
 extern const Command API_COMMAND, WORKER_COMMAND, CONTROLLER_COMMAND;
 extern const Command DOCTOR_COMMAND, BACKUP_COMMAND, RESTORE_COMMAND, COMPLETION_COMMAND, MANUAL_COMMAND;

@@ -70,6 +70,7 @@ static const Command *const COMMANDS[] = {
     &MCP_COMMAND,
     &ENV_COMMAND,
     &INFO_COMMAND,
+    &BENCH_COMMAND,
     &API_COMMAND,
     &CONTROLLER_COMMAND,
     &WORKER_COMMAND,

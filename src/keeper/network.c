@@ -15,7 +15,6 @@
 #include "wire/hardware.h"
 
 enum {
-    GATEWAY_PORT = 1025,
     BACKLOG = 1024,
 };
 

@@ -3,6 +3,10 @@
 
 #include "base/error.h"
 
+enum {
+    GATEWAY_PORT = 1025,
+};
+
 /* Moves the calling process into a new one, with taps that only `owner` can open. */
 int network_create(uid_t owner, Error *err);
 

@@ -110,14 +110,24 @@ static int firecracker_resume(VmmControl *control, Error *err)
     return call(control, "PATCH", "/vm", json_pack("{ss}", "state", "Resumed"), err);
 }
 
+static int save(VmmControl *control, const char *type, Error *err)
+{
+    return call(control, "PUT", "/snapshot/create",
+                json_pack("{ss ss ss}", "snapshot_type", type, "snapshot_path", JAIL_FILE(FILE_NEW_STATE),
+                          "mem_file_path", JAIL_FILE(FILE_NEW_MEMORY)),
+                err);
+}
+
 static int firecracker_capture(VmmControl *control, const VmmPlan *plan, const VmmMemory *memory, int new_memory,
                                Error *err)
 {
     (void)plan, (void)memory, (void)new_memory;
-    return call(control, "PUT", "/snapshot/create",
-                json_pack("{ss ss ss}", "snapshot_type", "Diff", "snapshot_path", JAIL_FILE(FILE_NEW_STATE),
-                          "mem_file_path", JAIL_FILE(FILE_NEW_MEMORY)),
-                err);
+    return save(control, "Diff", err);
+}
+
+static int firecracker_save_whole(VmmControl *control, Error *err)
+{
+    return save(control, "Full", err);
 }
 
 const Vmm VMM_FIRECRACKER = {
@@ -130,4 +140,5 @@ const Vmm VMM_FIRECRACKER = {
     .pause = firecracker_pause,
     .resume = firecracker_resume,
     .capture = firecracker_capture,
+    .save_whole = firecracker_save_whole,
 };

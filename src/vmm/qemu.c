@@ -96,9 +96,20 @@ static int qemu_capture(VmmControl *control, const VmmPlan *plan, const VmmMemor
     return pages_copy_changed(memory, plan->size.memory_mib * MIB, new_memory, err);
 }
 
+static int qemu_save_whole(VmmControl *control, Error *err)
+{
+    if (qmp_execute(control, "migrate-set-capabilities",
+                    json_pack("{s[{ss sb}]}", "capabilities", "capability", "events", "state", true), err) < 0 ||
+        qmp_execute(control, "migrate-set-parameters", json_pack("{sI}", "max-bandwidth", (json_int_t)1 << 50), err) <
+            0 ||
+        qmp_execute(control, "migrate", json_pack("{ss}", "uri", "file:" JAIL_FILE(FILE_NEW_MEMORY)), err) < 0)
+        return -1;
+    return qmp_await_migration(control, err);
+}
+
 #define QEMU_DRIVER                                                                                            \
     .name = "qemu", .exposes_memory = true, .command = qemu_command, .start = qemu_start, .pause = qemu_pause, \
-    .resume = qemu_resume, .capture = qemu_capture
+    .resume = qemu_resume, .capture = qemu_capture, .save_whole = qemu_save_whole
 
 const Vmm VMM_QEMU_KVM = {QEMU_DRIVER, .full_name = "qemu-kvm", .uses_kvm = true, .overhead_mib = 192};
 const Vmm VMM_QEMU_TCG = {QEMU_DRIVER, .full_name = "qemu-tcg", .overhead_mib = 384};

@@ -1,5 +1,7 @@
 #include "vmm/qmp.h"
 
+#include "base/text.h"
+
 enum {
     LINE_SIZE_MAX = 64 * 1024,
     READ_SIZE = 4 * 1024,
@@ -66,4 +68,18 @@ int qmp_execute(VmmControl *control, const char *command, json_t *arguments, Err
     if (io_write(control->fd, buffer_bytes(&line), control->wait, err) < 0 || read_result(control, id, err) < 0)
         return error_wrap(err, "QEMU's %s", command);
     return 0;
+}
+
+int qmp_await_migration(VmmControl *control, Error *err)
+{
+    for (int i = 0; i < MESSAGES_MAX; i++) {
+        AUTO(json_decref) json_t *message = read_message(control, err);
+        const char *status = json_get_text(json_object_get(message, "data"), "status");
+
+        if (!message || text_equal(status, "completed"))
+            return message ? 0 : -1;
+        if (text_equal(status, "failed"))
+            break;
+    }
+    return error_set(err, ERROR_INTERNAL, "QEMU's migration failed");
 }

@@ -63,6 +63,9 @@ struct Vmm {
      * date with every page that has changed since the start.
      */
     int (*capture)(VmmControl *control, const VmmPlan *plan, const VmmMemory *memory, int new_memory, Error *err);
+    /* With the guest paused: the VMM's own snapshot of all memory, as fast as it can. The benchmark compares with it.
+     */
+    int (*save_whole)(VmmControl *control, Error *err);
 };
 
 extern const Vmm VMM_FIRECRACKER, VMM_QEMU_KVM, VMM_QEMU_TCG;

@@ -82,7 +82,7 @@ def gather_host_programs(root, firecracker):
 def gather_project(root, firecracker, arguments):
     unwanted = shutil.ignore_patterns("__pycache__", "*.so", "pip", "setuptools", "pkg_resources", "mypy*", "ruff*")
     shutil.copytree(sysconfig.get_path("purelib"), root / "packages", ignore=unwanted)
-    for name in ("tests", "bench", "scripts", "build/clients/python/lib"):
+    for name in ("tests", "scripts", "build/clients/python/lib"):
         shutil.copytree(name, root / name, ignore=unwanted)
     for name in ("pyproject.toml", "build/berth"):
         copy(name, root / name)

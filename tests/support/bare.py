@@ -83,13 +83,6 @@ class BareVmm:
         response = connection.getresponse()
         return response.status, json.loads(response.read() or "null")
 
-    def call_qemu(self, *commands):
-        self.control.sendall(b"".join(json.dumps({"execute": command}).encode() + b"\n" for command in commands))
-        with self.control.makefile() as lines:
-            results = (message for message in map(json.loads, lines) if {"return", "error"} & message.keys())
-            for command in commands:
-                assert "return" in (result := next(results)), (command, result)
-
     def dial(self):
         deadline = time.monotonic() + TIMEOUT
         while True:
