@@ -14,6 +14,7 @@ enum {
     /* Escaped. The rest of a line then fits in PIPE_BUF, so that the lines of two threads never mix. */
     ESCAPED_MESSAGE_MAX = PIPE_BUF - 1536,
     ESCAPED_FIELD_MAX = 256,
+    SANDBOX_ID_LENGTH = 24,
     REPLACEMENT_CHARACTER = 0xfffd,
 };
 
@@ -51,9 +52,11 @@ void log_set_context(const LogContext *context)
     current = *context;
 }
 
+/* What a client puts in place of an id may be its key. */
 void log_note_sandbox(const char *id)
 {
-    if (id && *current.request && !id_is_set(&current.sandbox) && id_is_valid(id, ""))
+    if (id && *current.request && !id_is_set(&current.sandbox) && id_is_valid(id, "sbx_") &&
+        strlen(id) == SANDBOX_ID_LENGTH)
         current.sandbox = id_of(id);
 }
 

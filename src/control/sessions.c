@@ -4,6 +4,7 @@
 #include <inttypes.h>
 
 #include "base/digest.h"
+#include "base/log.h"
 #include "base/text.h"
 #include "control/internal.h"
 #include "control/processes.h"
@@ -215,5 +216,6 @@ int session_reopen(Control *control, const char *id, SessionRecord *session, Err
 
     if (found <= 0)
         return found < 0 ? -1 : error_set(err, ERROR_NOT_FOUND, "session %s not found", id);
+    log_note_sandbox(session->sandbox.text);
     return session->state == SESSION_REVOKED ? session_ended(session, ERROR_UNAUTHORIZED, err) : 0;
 }

@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "http/forward.h"
+#include "http/observation.h"
 #include "http/url.h"
 #include "ingress/relay.h"
 
@@ -92,9 +93,13 @@ void ingress_refuse(HttpExchange *exchange, const Id *sandbox, uint16_t port, co
 
 void ingress_serve(Control *control, HttpExchange *exchange, const PortHost *host)
 {
+    Observation observation = observation_begin(exchange, GUEST_PORT_API);
     AUTO(free) char *token = ingress_token(exchange->head);
     PortGrant grant;
     Error err;
+
+    log_note_sandbox(host->sandbox.text);
+
     int result = port_admit(control, host->sandbox.text, host->port, token, &grant, &err);
 
     grant.is_outsider = true;
@@ -102,4 +107,5 @@ void ingress_serve(Control *control, HttpExchange *exchange, const PortHost *hos
         http_trust(exchange);
     if (result < 0 || ingress_relay(exchange, &grant, &(RelayOptions){0}, &err) < 0)
         ingress_refuse(exchange, &host->sandbox, host->port, &err);
+    observation_end(&observation, NULL, "*");
 }

@@ -36,15 +36,16 @@ TEST(json_gives_the_message_back_with_the_context)
     Error err;
 
     log_set_context(&(LogContext){.request = "req_1"});
-    log_note_sandbox("sbx_first");
-    log_note_sandbox("sbx_second");
+    log_note_sandbox("e2b_a_key_in_place_of_an_id");
+    log_note_sandbox("sbx_first000000000000000");
+    log_note_sandbox("sbx_second00000000000000");
 
     AUTO(json_decref) json_t *line = json_parse(bytes_of_text(logged(LOG_FORMAT_JSON, LOG_LEVEL_ERROR, FORGERY)), &err);
 
     assert_string_equal(json_get_text(line, "message"),
                         "a\"\\\n2030 error: \x1b[2J\xc2\x9b\xe2\x80\xa8\xef\xbf\xbd\xc3\xa9");
     assert_string_equal(json_get_text(line, "request_id"), "req_1");
-    assert_string_equal(json_get_text(line, "sandbox_id"), "sbx_first");
+    assert_string_equal(json_get_text(line, "sandbox_id"), "sbx_first000000000000000");
 }
 
 TEST(a_long_message_is_cut_to_one_write_and_stays_json)

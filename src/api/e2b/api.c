@@ -2,8 +2,10 @@
 #include "api/e2b/api.h"
 
 #include "api/e2b/connect.h"
+#include "base/log.h"
 #include "base/text.h"
 #include "control/requests.h"
+#include "http/observation.h"
 #include "http/url.h"
 
 enum {
@@ -109,7 +111,10 @@ static int serve(E2bRequest *request, int port, Error *err)
 
     if (!route->handler)
         return e2b_unsupported(route->feature, err);
-    if (e2b_authenticate(request, err) < 0 || (route->body == E2B_JSON && read_json(request, err) < 0) ||
+    if (e2b_authenticate(request, err) < 0)
+        return -1;
+    log_note_sandbox(request->sandbox.text);
+    if ((route->body == E2B_JSON && read_json(request, err) < 0) ||
         (route->body >= E2B_UNARY && connect_read_request(request, err) < 0))
         return -1;
     return route->handler(request, err);
@@ -139,11 +144,14 @@ void e2b_fail(HttpExchange *exchange, int port, const Error *why)
 void e2b_handle_port(Control *control, HttpExchange *exchange, const Id *sandbox, int port)
 {
     E2bRequest request = {.exchange = exchange, .caller = {.control = control}, .sandbox = *sandbox};
+    Observation observation = observation_begin(exchange, "e2b");
     Error err;
 
     add_common_headers(exchange);
     if (serve(&request, port, &err) < 0)
         e2b_reply_error(&request, &err);
+    observation_end(&observation, request.route ? request.route->method : NULL,
+                    request.route ? request.route->pattern : NULL);
     strings_free(&request.parameters);
     strings_free(&request.query);
     json_decref(request.body);
