@@ -94,13 +94,15 @@ static int work(Worker *worker, Error *err)
     ServerSettings *settings = &worker->server;
     HttpServerConfig probes = {worker->health_listener, NULL, PROBERS_MAX, handle_probe, refuse_probe, worker};
     HttpServer *health = NULL;
+    Control *control;
 
     if (worker->health_listener >= 0 && !(health = http_server_start(&probes, err)))
         return -1;
-    while (!(worker->control = control_open(&settings->control, err))) {
+    while (!(control = control_open(&settings->control, err))) {
         if (!sits_out(err))
             return -1;
     }
+    worker->control = control;
 
     HttpServerConfig config = {settings->site.listener, settings->tls,  settings->connections_max, handle,
                                native_refuse,           worker->control};
