@@ -168,7 +168,7 @@ int measure_gateway(Bench *bench, Error *err)
         report_skipped(bench, "gateway", "it needs nginx with its stream module (--nginx)");
         return 0;
     }
-    if (outside_open(&outside, bench->nginx, bench->scale.transfer_mib * MIB, err) < 0 ||
+    if (outside_servers_open(&outside, bench->nginx, bench->scale.transfer_mib * MIB, err) < 0 ||
         client_discard(client_call(&bench->rig.client, "POST", secret, err, "/v1/credential-references")) < 0)
         return -1;
     FOR_EACH (job, jobs) {

@@ -196,7 +196,7 @@ static int start_nginx(Child *child, const char *nginx, const char *name, Bytes 
     return 0;
 }
 
-int outside_open(Outside *outside, const char *nginx, size_t large_size, Error *err)
+int outside_servers_open(Outside *outside, const char *nginx, size_t large_size, Error *err)
 {
     AUTO_BUFFER Buffer proxy = {0};
 
@@ -208,7 +208,7 @@ int outside_open(Outside *outside, const char *nginx, size_t large_size, Error *
     return start_nginx(&outside->proxy, nginx, "proxy", buffer_bytes(&proxy), PORT_OPENING, err);
 }
 
-void outside_close(Outside *outside)
+void outside_servers_close(Outside *outside)
 {
     child_stop(&outside->proxy);
     child_stop(&outside->origin);

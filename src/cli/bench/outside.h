@@ -31,8 +31,8 @@ typedef struct {
 } Outside;
 
 #define OUTSIDE_NONE ((Outside){.names = -1, .stop = -1})
-#define AUTO_OUTSIDE __attribute__((cleanup(outside_close)))
+#define AUTO_OUTSIDE __attribute__((cleanup(outside_servers_close)))
 
 /* The origin has /open/ and /guarded/, each with "small", and "large" of that size. */
-int outside_open(Outside *outside, const char *nginx, size_t large_size, Error *err);
-void outside_close(Outside *outside);
+int outside_servers_open(Outside *outside, const char *nginx, size_t large_size, Error *err);
+void outside_servers_close(Outside *outside);
