@@ -110,7 +110,7 @@ def test_denials_memory_and_streams_follow_what_a_guest_does(watched, guest):
         assert value(watched, "berth_guest_memory_private_bytes") > before + 32 * MIB
         assert value(watched, "berth_streams_open") == 1
     wait_until(lambda: value(watched, "berth_streams_open") == 0)
-    assert MIB < value(watched, "process_resident_memory_bytes") and value(watched, "process_cpu_seconds_total") > 0
+    assert value(watched, "process_resident_memory_bytes") > MIB and value(watched, "process_cpu_seconds_total") > 0
 
 
 def test_what_clients_ask_for_makes_no_new_series(watched):

@@ -30,10 +30,10 @@ static struct {
     Buffer to_guest, to_upstream;
 } wire;
 
-void __wrap_audit_write(const Entry *entry);
-void __wrap_pump(Flow *flow, Step *step, void *state);
+void check_entry(const Entry *entry) __asm__("__wrap_audit_write");
+void pump_from_input(Flow *flow, Step *step, void *state) __asm__("__wrap_pump");
 
-void __wrap_audit_write(const Entry *entry)
+void check_entry(const Entry *entry)
 {
     REQUIRE(*entry->verdict->rule || entry->reason);
 }
@@ -52,7 +52,7 @@ static bool end(Side *side)
 }
 
 /* Upstream speaks only once it has been asked. Each side ends when nothing else can happen. */
-void __wrap_pump(Flow *flow, Step *step, void *state)
+void pump_from_input(Flow *flow, Step *step, void *state)
 {
     StepResult result;
 
