@@ -57,7 +57,7 @@ static int write_holder(Election *election, const char *method, const char *hold
         "acquireTime",
         is_ours(election) && kube_get(old, "spec.acquireTime") ? json_incref(kube_get(old, "spec.acquireTime"))
                                                                : now_json(),
-        "leaseTransitions", (json_int_t)(kube_number(old, "spec.leaseTransitions") + (old && !is_ours(election))));
+        "leaseTransitions", (json_int_t)kube_number(old, "spec.leaseTransitions") + (old && !is_ours(election)));
 
     return exchange(election, method, lease, wait, err);
 }

@@ -53,7 +53,7 @@ class Resource:
             return wanted.items() <= seen.items()
 
         try:
-            wait_until(matches, timeout=60)
+            wait_until(matches)
         except AssertionError as error:
             raise AssertionError(f"{self.path} is not {reason} with {fields}: {seen}") from error
         return seen
@@ -123,7 +123,6 @@ class Release:
             for plural in ("templates", "warmpools"):
                 self.api.call("DELETE", f"/apis/berth.dev/v1alpha1/namespaces/{namespace}/{plural}")
         self.api.call("DELETE", f"{DEPLOYMENTS}?labelSelector=berth.dev/pool-of")
-        self.api.request("DELETE", LEASE)
 
 
 class Wire:

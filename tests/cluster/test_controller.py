@@ -1,15 +1,25 @@
-"""The controller, on a real API server, etcd and PostgreSQL. No pod runs, so the tests say what pods would."""
+"""The controller, on a real API server, etcd and PostgreSQL. No pod runs, and only TestWithAWorker has a worker."""
 
+import base64
 import contextlib
 import itertools
 import subprocess
+import threading
 
 import pytest
 
 from cluster.controllers import HOME, LEASE, Controller, Release, Resource
+from cluster.machines import HUB, run
+from support import images, sites
+from support.api import Api
+from support.egress import SECRETS, allowing, status_of
+from support.registry import MockRegistry
 from support.server import clean_environment, wait_until
 
 VALUES = {
+    "domain": "sandboxes.test",  # these three only so that a real API server checks every object of the chart
+    "ingress": {"enabled": True, "tlsSecret": "wildcard"},
+    "networkPolicy": {"metricsFrom": [{"podSelector": {}}]},
     "workers": {"nodeSelector": {"kvm": "yes"}},
     "controller": {
         "namespaces": ["default", "team-a"],
@@ -35,6 +45,7 @@ def installed(workspace):
 def release(installed):
     yield installed
     installed.clear()
+    installed.api.request("DELETE", LEASE)
 
 
 @pytest.fixture
@@ -294,12 +305,9 @@ class TestOutages:
         pool = release.create("WarmPool", "py", template="base")
         deployment = release.deployment_of(pool)
         made = cluster.query("SELECT created_at FROM managed"), deployment.get()["metadata"]["uid"]
-        release.control_plane.partition()
-        try:
+        with release.control_plane.partitioned():
             controller.wait_for_log("no longer leading")
             assert controller.health.request("GET", "/healthz").status == 200
-        finally:
-            release.control_plane.heal()
         pool.patch(spec={"replicas": 8})
         wait_until(lambda: replicas(deployment) == 2)
         assert (cluster.query("SELECT created_at FROM managed"), deployment.get()["metadata"]["uid"]) == made
@@ -351,3 +359,161 @@ def test_wrong_options_are_explained(program, options, saying):
     environment = {k: v for k, v in clean_environment().items() if not k.startswith("KUBERNETES_")}
     result = subprocess.run([program, "controller", *options], capture_output=True, text=True, env=environment)
     assert (result.returncode, saying in result.stderr) == (1, True), result.stderr
+
+
+@pytest.fixture(scope="module")
+def registry(workspace, postgres):
+    layout = images.Layout(workspace / "controller-images")
+    layout.tag("v1", layout.image([images.tar(images.busybox())]))
+    with contextlib.closing(MockRegistry(layout, HUB)) as running:
+        yield running
+
+
+class TestWithAWorker:
+    @pytest.fixture(scope="class")
+    @classmethod
+    def cluster(cls, new_fleet, hosts, registry):
+        with new_fleet("--plain-registry", registry.name, workers=1, variables=hosts.settings) as fleet:
+            yield fleet
+
+    @pytest.fixture(autouse=True)
+    def controller(self, release, cluster, registry, start_controller):
+        yield start_controller()
+        registry.reset()
+        release.clear()
+        wait_until(lambda: not cluster.query("SELECT * FROM managed"))
+
+    def test_a_template_is_built_follows_its_spec_and_goes(self, release, cluster, registry):
+        spec = {"env": {"WORD": "one"}, "resources": {"memoryMiB": 256}, "networkPolicy": allowing("a.test")}
+        template = release.create("Template", "box", image=f"{registry.name}/box:v1", description="a box", **spec)
+        first = template.wait_for("Built")
+        [variant] = cluster.api.call("GET", "/v1/templates/box:latest")["variants"]
+        assert (first["status"], first["release"]) == ("True", variant["content_hash"])
+        assert variant["config"]["network_policy"] == allowing("a.test")
+        assert variant["resources"]["memory_mib"] == 256
+
+        template.patch(spec={"image": f"{registry.name}/box:missing"})
+        failed = template.wait_for("BuildFailed", release=first["release"])
+        assert failed["message"] == cluster.api.call("GET", f"/v1/builds/{failed['build']}")["error"]["message"]
+        template.patch(spec={"image": f"{registry.name}/box:v1", "workdir": "relative"})
+        assert "absolute path" in template.wait_for("BuildFailed", release=first["release"])["message"]
+
+        dockerfile = f"FROM {registry.name}/box:v1\r\nARG WORD\r\nENV WORD=$WORD"
+        template.patch(
+            spec={"image": None, "env": None, "workdir": None, "dockerfile": dockerfile, "buildArgs": {"WORD": "two"}}
+        )
+        assert template.wait_for("Built")["release"] != first["release"]
+        sandbox = cluster.api.create(template="box")
+        template.delete()
+        wait_until(lambda: cluster.api.request("GET", "/v1/templates/box").status == 404)
+        assert sandbox.run("sh", "-c", "echo $WORD").stdout == b"two\n"
+        sandbox.delete()
+
+    def test_a_new_spec_cancels_the_build_and_a_new_leader_repeats_none(
+        self, release, cluster, registry, controller, start_controller
+    ):
+        asked, allowed = threading.Event(), threading.Event()
+        registry.intercept = lambda _: asked.set() or not allowed.wait(120)
+        template = release.create("Template", "slow", image=f"{registry.name}/box:v1")
+        old = template.wait_for("Building")["build"]
+        assert asked.wait(60)
+        template.patch(spec={"description": "another"})
+        wait_until(lambda: template.get()["status"]["build"] != old)
+        controller.stop()
+        start_controller().wait_for_log("leading, as")
+        allowed.set()
+        template.wait_for("Built")
+        states = cluster.query("SELECT state FROM builds WHERE template = 'slow:latest' ORDER BY created_at")
+        assert states == [("cancelled",), ("succeeded",)]
+
+    def test_both_apis_refuse_an_edit_of_what_is_owned(self, release, cluster, registry):
+        image = f"{registry.name}/box:v1"
+        release.create_secret("forge", "default", token="one")
+        release.create("WarmPool", "warm", template="base", replicas=0).wait_for("Filled")
+        release.create("Template", "owned", image=image).wait_for("Built")
+        api, e2b = cluster.api, {"Authorization": None, "X-API-Key": cluster.api.key}
+        secret = wait_until(lambda: api.list_all(SECRETS))[0]["id"]
+        edits = {
+            "Template default/owned": [
+                ("POST", "/v1/templates:import", {"template": "owned", "image": image}),
+                ("POST", "/v1/builds", {"template": "owned:v2", "dockerfile": f"FROM {image}"}),
+                ("PUT", "/v1/templates/owned/tags/latest", {"source": "base"}),
+                ("DELETE", "/v1/templates/owned", None),
+                ("POST", "/v3/templates", {"name": "owned"}),
+                ("POST", "/templates/tags", {"target": "owned", "tags": ["v2"]}),
+                ("DELETE", "/templates/tags", {"name": "owned", "tags": ["default"]}),
+                ("DELETE", "/templates/owned", None),
+            ],
+            "WarmPool default/warm": [
+                ("PUT", "/v1/pools/base", {"replicas": 1}),
+                ("DELETE", "/v1/pools/base:latest", None),
+            ],
+            "Secret default/forge": [
+                ("PUT", f"{SECRETS}/FORGE-TOKEN", {"value": "two"}),
+                ("DELETE", f"{SECRETS}/{secret}", None),
+                ("POST", "/secrets/forge-token", {"value": "two"}),
+                ("DELETE", "/secrets/forge-token", None),
+            ],
+        }
+        for owner, requests in edits.items():
+            for method, path, body in requests:
+                # The controller's header counts for nothing from a client.
+                headers = {"Berth-Cluster-Tenant": "default"} | ({} if path.startswith("/v1/") else e2b)
+                api.request(method, path, body, headers).refusal(409, owner)
+        api.request("GET", SECRETS, None, {"Berth-Cluster-Tenant": "default", "Authorization": None}).refusal(401)
+        api.call("PUT", "/v1/templates/copy/tags/latest", {"source": "owned"})
+
+    def test_what_the_api_made_is_not_overwritten(self, release, cluster, registry, controller):
+        cluster.api.call("PUT", "/v1/templates/mine/tags/latest", {"source": "base"})
+        cluster.api.call("POST", SECRETS, {"name": "forge-token", "value": "mine"})
+        template = release.create("Template", "mine", image=f"{registry.name}/box:v1")
+        release.create_secret("forge", "default", token="theirs")
+        assert "made through the API" in template.wait_for("Conflict")["message"]
+        controller.wait_for_log("cannot grant forge-token .* made through the API")
+        assert cluster.api.call("GET", f"{SECRETS}/forge-token")["version"] == 1
+
+        cluster.api.call("DELETE", "/v1/templates/mine")
+        assert cluster.api.request("DELETE", f"{SECRETS}/forge-token").status == 204
+        template.wait_for("Built")
+        controller.wait_for_log("copied the Secret default/forge")
+
+    def test_a_tenant_sees_its_namespace_alone(self, release, cluster, registry, program):
+        release.create("Template", "theirs", "team-a", image=f"{registry.name}/box:v1").wait_for("Built")
+        key = run(program, "key", "create", "--tenant=team-a", env=clean_environment(BERTH_DATABASE=cluster.database))
+        assert Api(cluster.api.url, key.strip()).request("GET", "/v1/templates/theirs").status == 200
+        assert cluster.api.request("GET", "/v1/templates/theirs").status == 404
+        cluster.api.request("DELETE", "/v1/tenants/team-a").refusal(409, "Template team-a/theirs")
+
+    def test_a_granted_secret_is_sent_rotated_and_withdrawn(self, release, cluster, hosts, records, controller):
+        hosts.serve("forge.test", sites.echo)
+        release.create_secret("ungranted", "default", token="never")
+        source = release.create_secret("forge", "default", token="\ufeffone\r\n", other="never")
+        controller.wait_for_log("copied the Secret")
+        sandbox = cluster.api.create(network_policy=allowing("forge.test", secret="forge-token"))
+        assert status_of(sandbox, "https://forge.test/") == 200
+
+        source.patch(data={"token": base64.b64encode(b"\xff\0").decode()})
+        controller.wait_for_log("is not text in UTF-8")
+        assert status_of(sandbox, "https://forge.test/") == 200
+        source.patch(stringData={"token": "rotated"})
+        controller.wait_for_log("copied the Secret", count=2)
+        assert status_of(sandbox, "https://forge.test/") == 200
+        assert [each["name"] for each in cluster.api.list_all(SECRETS)] == ["forge-token"]
+
+        source.delete()
+        controller.wait_for_log("removed the secret")
+        assert status_of(sandbox, "https://forge.test/") == 403
+        sent = [request.header("authorization") for request in records.requests]
+        assert sent == ["Bearer one", "Bearer one", "Bearer rotated"]
+        assert "rotated" not in controller.log.read_text() + str(cluster.query("SELECT * FROM secrets, managed"))
+        sandbox.delete()
+
+    def test_a_registry_gets_the_password_of_a_grant(self, release, registry):
+        wanted = "Basic " + base64.b64encode(b"robot:one").decode()
+        registry.intercept = lambda request: (
+            request.headers["Authorization"] != wanted and request.reply(401, WWW_Authenticate='Basic realm="tests"')
+        )
+        release.create_secret("forge", "default", token="one\n")
+        spec = {"image": f"{registry.name}/private:v1", "registryAuth": {"username": "robot", "secret": "forge-token"}}
+        release.create("Template", "private", **spec).wait_for("Built")
+        assert "no secret" in release.create("Template", "private", "team-a", **spec).wait_for("BuildFailed")["message"]
