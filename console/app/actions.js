@@ -63,7 +63,7 @@ export async function askToCreate(info, template = "base") {
       field(
         "Allow only these hosts",
         "hosts",
-        { placeholder: "pypi.org, *.github.com" },
+        { placeholder: "example.com, *.example.org" },
         `With none, it has the template's policy, or else reaches ${otherwise}.`,
       ),
     ],

@@ -4,7 +4,7 @@ import { ask, field } from "./dialogs.js";
 import { h } from "./dom.js";
 import { counted, visible } from "./format.js";
 import { pathIn } from "./guest-files.js";
-import { tell } from "./notices.js";
+import { during, tell } from "./notices.js";
 
 /** @typedef {{files: import("./guest-files.js").GuestFiles, directory: string, reload: () => unknown}} Place */
 
@@ -56,7 +56,9 @@ export function askToRemove({ files, reload }, { name, path, file_type }) {
 export async function upload({ files, directory, reload }, chosen) {
   async function act() {
     try {
-      for (const file of chosen) await files.write(pathIn(directory, file.name), file);
+      for (const file of chosen) {
+        await during(`Uploading ${visible(file.name)}…`, files.write(pathIn(directory, file.name), file));
+      }
       tell(`Uploaded ${counted(chosen.length, "file")}`);
     } finally {
       await reload();
@@ -74,7 +76,7 @@ export async function upload({ files, directory, reload }, chosen) {
 
 /** @param {Place["files"]} files @param {FileEntry} entry */
 export async function download(files, { name, path }) {
-  const href = URL.createObjectURL(await files.read(path));
+  const href = URL.createObjectURL(await during(`Downloading ${visible(name)}…`, files.read(path)));
   h("a", { href, download: name }).click();
   setTimeout(() => URL.revokeObjectURL(href), DOWNLOAD_START_TIME);
 }

@@ -36,7 +36,7 @@ export function topBar(info, section, signOut) {
         h("span", { class: "badge busy", title: vmm.warning }, "Emulated: not a security boundary"),
       h("span", { class: "muted", title: `Berth ${info.version} on ${vmm.name}` }, `Tenant ${visible(info.tenant)}`),
       button("Theme", switchTheme, { class: "quiet", "aria-keyshortcuts": "d" }),
-      button("Keys", showKeys, { class: "quiet", "aria-keyshortcuts": "?" }),
+      button("Shortcuts", showKeys, { class: "quiet", "aria-keyshortcuts": "?" }),
       h("a", { class: "quiet", href: "/console/console-notices.txt", target: "_blank" }, "Licenses"),
       button("Sign out", signOut, { class: "quiet" }),
     ),

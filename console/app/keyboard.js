@@ -26,7 +26,7 @@ export function showKeys() {
       {},
       keys.split(" ").map((key) => h("kbd", {}, key)),
     );
-  inform("Keys", facts(HELP.map(([keys, meaning]) => [meaning, caps(keys)])));
+  inform("Shortcuts", facts(HELP.map(([keys, meaning]) => [meaning, caps(keys)])));
 }
 
 /** @param {number} step */

@@ -94,8 +94,9 @@ function outcomeOf({ status, phase, bytes_sent, bytes_received, secrets }) {
 /** @param {Tab} tab @param {EgressEntry} entry */
 function entryRow(tab, entry) {
   const { host, address, port, method, path = "" } = entry;
-  const rule = ruleToAllow(entry);
-  const isAllowedNow = rule && hasRule(tab.sandbox().network_policy, rule);
+  const policy = tab.sandbox().network_policy;
+  const rule = ruleToAllow(entry, policy);
+  const isAllowedNow = rule && hasRule(policy, rule);
   return row(
     entry.sequence,
     h("time", { datetime: entry.time, title: entry.time }, clock(entry.time)),

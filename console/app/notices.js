@@ -23,6 +23,13 @@ export function tell(text) {
   setTimeout(() => notice.remove(), NOTICE_TIME);
 }
 
+/** Shows the text for as long as the work takes. @template T @param {string} text @param {Promise<T>} work */
+export function during(text, work) {
+  const notice = h("div", { class: "notice warning" }, text);
+  show(notice);
+  return work.finally(() => notice.remove());
+}
+
 /** It stays until it is dismissed. @param {unknown} error */
 export function complain(error) {
   const dismiss = h("button", { class: "quiet", onclick: () => notice.remove() }, "Dismiss");

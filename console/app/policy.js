@@ -3,7 +3,7 @@
 const ADDRESS = /^\d+\.\d+\.\d+\.\d+$/;
 const NAME = /^[a-z0-9_-]+(\.[a-z0-9_-]+)*$/i;
 export const WEB_PORTS = [80, 443];
-/** The denials that an allow rule lifts. A deny rule wins over one, and so do the platform's other rules. */
+/** The denials that an allow rule lifts. The platform's other rules win over one, and by default so does a deny rule. */
 const FOR_WANT_OF_A_RULE = ["egress.default_action", "platform.udp_needs_rule", "platform.private_needs_rule"];
 
 /** @param {string} host as a user typed it @returns {EgressRule} */
@@ -15,12 +15,14 @@ export function ruleFor(host) {
 
 /**
  * The narrowest rule that lifts a denial, if one can. The guest chose the host, so it never becomes a wildcard or a range.
- * @param {EgressEntry} entry @returns {EgressRule | null}
+ * @param {EgressEntry} entry @param {NetworkPolicy | null} policy @returns {EgressRule | null}
  */
-export function ruleToAllow({ verdict, rule = "", host, address, port, protocol, type }) {
+export function ruleToAllow({ verdict, rule = "", host, address, port, protocol, type }, policy) {
+  const isOverridden = policy?.egress?.allow_overrides_deny && rule.startsWith("egress.deny[");
   const target = host || address || "";
-  if (verdict !== "denied" || !FOR_WANT_OF_A_RULE.includes(rule) || !NAME.test(target)) return null;
-  if (type === "lookup" || !port) return ruleFor(target);
+  if (verdict !== "denied" || !(isOverridden || FOR_WANT_OF_A_RULE.includes(rule)) || !NAME.test(target)) return null;
+  if (type === "lookup") return { domain: target };
+  if (!port) return null;
   if (protocol === "udp") return { ...ruleFor(target), ports: [port], protocols: ["udp"] };
   if (ADDRESS.test(target)) return { ip: target, ports: [port], protocols: ["tcp"] };
   return WEB_PORTS.includes(port) ? { domain: target } : { domain: target, ports: [port] };
@@ -47,7 +49,7 @@ export function hasRule(policy, wanted) {
       targetOf(rule).replace(/\/32$/, "") === targetOf(wanted).toLowerCase() &&
       !rule.methods?.length &&
       !rule.path_prefixes?.length &&
-      (wanted.ports ?? []).every((port) => (rule.ports ?? (rule.domain ? WEB_PORTS : [port])).includes(port)) &&
+      (wanted.ports ?? WEB_PORTS).every((port) => (rule.ports ?? (rule.domain ? WEB_PORTS : [port])).includes(port)) &&
       (wanted.protocols ?? []).every((protocol) =>
         (rule.protocols ?? (rule.domain ? ["tcp"] : [protocol])).includes(protocol),
       ),

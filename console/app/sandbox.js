@@ -22,8 +22,11 @@ const TABS = [
   { name: "Network", show: showNetwork, visits: false },
 ];
 
-/** The one that was shown last, so that a change of tab does not start from nothing. @type {Sandbox | undefined} */
-let recent;
+/**
+ * The one that was shown last since signing in, so that a change of tab does not start from nothing.
+ * @type {WeakMap<Info, Sandbox | undefined>}
+ */
+const shownLast = new WeakMap();
 
 /** @param {Sandbox} sandbox @param {string} current */
 function top(sandbox, current) {
@@ -89,7 +92,7 @@ export function showSandbox(view) {
 
   /** @param {Sandbox | undefined} sandbox */
   function draw(sandbox) {
-    recent = sandbox;
+    shownLast.set(view.info, sandbox);
     render(head, sandbox && top(sandbox, tab.name));
     if (!sandbox) return closeTab(empty("There is no such sandbox", h("p", {}, "It may have been deleted.")));
     document.title = `${nameOf(sandbox)} · Berth`;
@@ -99,6 +102,7 @@ export function showSandbox(view) {
     for (const listener of opened.listeners) listener();
   }
 
+  const recent = shownLast.get(view.info);
   view.root.append(head, body);
   if (recent?.id === id && tab.visits) render(head, top(recent, tab.name));
   else if (recent?.id === id) draw(recent);

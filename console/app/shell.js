@@ -98,10 +98,7 @@ export class Shell {
   #converse({ attach }, signal) {
     if (!attach) return this.#end("the session was revoked");
     const socket = new WebSocket(location.origin.replace(/^http/, "ws") + attach.url);
-    const leave = () => {
-      socket.onmessage = this.#socket = null;
-      socket.close();
-    };
+    const leave = () => this.#leave(socket);
     signal.addEventListener("abort", leave);
     socket.onopen = () =>
       socket.send(JSON.stringify({ type: "attach", token: attach.token, last_event_id: this.#cursor }));
@@ -118,6 +115,19 @@ export class Shell {
     });
   }
 
+  /** @param {WebSocket} socket */
+  #leave(socket) {
+    socket.onmessage = this.#socket = null;
+    socket.close();
+  }
+
+  /** A rollback takes input back too. Only a new connection tells how much is left. @param {WebSocket} socket */
+  #startInputAfresh(socket) {
+    this.#unconfirmed = [];
+    this.#inputOffset = null;
+    this.#leave(socket);
+  }
+
   /** @param {Frame} frame @param {WebSocket} socket */
   #take(frame, socket) {
     switch (frame.type) {
@@ -129,12 +139,14 @@ export class Shell {
       case "input_accepted":
         return this.#confirm(this.#unconfirmed[0]?.length ?? 0);
       case "resync_required":
-        this.#cursor = 0;
-        return this.#display.replay();
+        this.#cursor = frame.id ?? 0;
+        this.#display.replay();
+        return frame.reason === "cursor_out_of_window" ? undefined : this.#startInputAfresh(socket);
       case "process_exited":
         return this.#end(`the shell ended with status ${frame.exit_code}`);
       case "error":
-        return this.#mayPass(frame) ? socket.close() : this.#end(frame.message);
+        if (frame.code === "input_not_supported") return this.#startInputAfresh(socket);
+        return this.#mayPass(frame) ? this.#leave(socket) : this.#end(frame.message);
     }
   }
 
@@ -155,6 +167,7 @@ export class Shell {
     if (confirmed < 0) this.#unconfirmed = [];
     this.#inputOffset = received - Math.max(confirmed, 0);
     this.#socket = socket;
+    this.#conflicts = 0;
     this.#confirm(Math.max(confirmed, 0));
     this.resize();
     this.#display.report("connected");

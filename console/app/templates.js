@@ -13,7 +13,8 @@ const BUILDS_SHOWN = 50;
 const DIGEST_SHOWN = "sha256:".length + 12;
 
 function askToBuild() {
-  const text = h("textarea", { name: "dockerfile", rows: 9, required: true, spellcheck: "false" }, "FROM base\n");
+  const text = h("textarea", { name: "dockerfile", rows: 9, required: true, spellcheck: "false" });
+  text.value = "FROM base\n";
   ask({
     title: "Build a template",
     verb: "Build",

@@ -14,9 +14,10 @@ const SCREENS_KEPT = 8;
 
 /** Keys that are not the shell's: leaving, and copying a selection. @param {Terminal} terminal @param {KeyboardEvent} event */
 function isForShell(terminal, event) {
-  if (event.key === "F6" && event.shiftKey) {
+  if (event.type === "keydown" && event.key === "F6" && event.shiftKey) {
     event.preventDefault();
-    document.querySelector("main")?.focus();
+    // xterm.js ignores composed text until it has seen the key come up.
+    terminal.element?.addEventListener("keyup", () => document.querySelector("main")?.focus(), { once: true });
     return false;
   }
   return !(event.ctrlKey && event.key === "c" && terminal.hasSelection());
