@@ -22,6 +22,7 @@ def pytest_addoption(parser):
     parser.addoption("--berth", default="build/berth", help="the program to test")
     parser.addoption("--installation", default="build/test-data", help="a data directory that berth setup made")
     parser.addoption("--previous", help="an earlier build of it, to upgrade from")
+    parser.addoption("--full-load", action="store_true", help="run the load test at its full size and length")
     parser.addoption("--vmm", default="auto", help="passed to berth serve")
 
 

@@ -1,0 +1,195 @@
+"""A full machine under churn, and tenants who take all they can. scripts/test --load runs the first at full size."""
+
+import contextlib
+import itertools
+import os
+import re
+import resource
+import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from support.api import Api, Result, Sandbox, read_until
+from support.network import HOST
+from support.server import clean_environment, wait_until
+
+SMALL = {"vcpu": 1, "memory_mib": 256, "disk_mib": 512}
+AWAKE = {"idle_timeout": "7200s"}
+CHURNERS = 3
+STARTS_AT_ONCE = 4 * os.cpu_count()
+MIB = 1024 * 1024
+
+
+@dataclass
+class Scale:
+    sandboxes: int
+    streams: int
+    seconds: int
+
+
+@pytest.fixture
+def scale(pytestconfig):
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    return Scale(200, 2000, 20 * 60) if pytestconfig.getoption("--full-load") else Scale(4, 40, 10)
+
+
+def tenant(server, name):
+    command = [server.program, "key", "create", "--tenant", name, "--data-dir", server.data_dir]
+    printed = subprocess.run(command, capture_output=True, text=True, check=True, env=clean_environment()).stdout
+    return Api(server.api.url, re.search("e2b_[0-9a-f]+", printed).group())
+
+
+def in_parallel(count, work, items):
+    with ThreadPoolExecutor(count) as threads:
+        return list(threads.map(work, items))
+
+
+def pause_and_wake(sandbox):
+    sandbox.act("pause")
+    sandbox.act("wake")
+
+
+def suspend_and_wake(sandbox):
+    sandbox.act("suspend")
+    sandbox.act("wake")
+
+
+def fork(sandbox):
+    child = Sandbox(sandbox.api, sandbox.act("fork")["results"][0]["sandbox_id"])
+    assert child.read("mark") == sandbox.id.encode()
+    child.delete()
+
+
+def snapshot_and_roll_back(sandbox):
+    snapshot = sandbox.act("checkpoint")["snapshot_id"]
+    sandbox.write("mark", b"spoiled")
+    sandbox.act("rollback", snapshot_name=snapshot)
+    assert sandbox.api.request("DELETE", f"/v1/snapshots/{snapshot}").status < 300
+
+
+LIVES = (pause_and_wake, suspend_and_wake, fork, snapshot_and_roll_back)
+
+
+def churn(api, seconds):
+    """Gives the number of sandboxes that came and went. Each kind of life is lived at least once."""
+    deadline, numbers = time.monotonic() + seconds, itertools.count()
+
+    def live(_):
+        lived = 0
+        while (number := next(numbers)) < len(LIVES) or time.monotonic() < deadline:
+            sandbox = api.create(resources=SMALL)
+            sandbox.write("mark", sandbox.id.encode())
+            LIVES[number % len(LIVES)](sandbox)
+            assert sandbox.sh("cat mark") == sandbox.id
+            sandbox.delete()
+            lived += 1
+        return lived
+
+    return sum(in_parallel(CHURNERS, live, range(CHURNERS)))
+
+
+def disk_use(path):
+    """In bytes. Files may go while it counts."""
+    return int(subprocess.run(["du", "-sB1", path], capture_output=True, text=True).stdout.split()[0])
+
+
+def holdings(server):
+    """The records are left out: they keep each operation for a day."""
+    status, state = Path(f"/proc/{server.pid}/status").read_text(), server.data_dir / "state"
+    return {
+        "descriptors": len(list(Path(f"/proc/{server.pid}/fd").iterdir())),
+        "threads": int(re.search(r"Threads:\s*(\d+)", status)[1]),
+        "keepers": len(server.children("berth-keeper")),
+        "machines": len(list((state / "machines").iterdir())),
+        "snapshots": len(list((state / "snapshots").iterdir())),
+        "chunks": sum(path.is_file() for path in (state / "blobs").rglob("*")),
+    }
+
+
+def heap(server):
+    return int(re.search(r"RssAnon:\s*(\d+)", Path(f"/proc/{server.pid}/status").read_text())[1]) * 1024
+
+
+def settle(server, machines):
+    wait_until(lambda: (now := holdings(server))["chunks"] == 0 and now["keepers"] == machines, timeout=300)
+    return holdings(server)
+
+
+@pytest.mark.timeout(3600)
+def test_a_full_machine_holds_no_more_after_churn_than_before(start_server, scale, pytestconfig):
+    server = start_server()
+    api = server.api
+    held = in_parallel(4, lambda _: api.create(resources=SMALL, **AWAKE), range(scale.sandboxes))
+    running, paused = held[::2], held[1::2]
+    in_parallel(4, lambda sandbox: sandbox.act("pause"), paused)
+
+    with contextlib.ExitStack() as stack:
+        script = "mkfifo bell; echo waiting; cat bell"
+        sessions = [sandbox.command("sh", "-c", script) for sandbox in running]
+        streams = [
+            stack.enter_context(api.attach(session))
+            for session in sessions
+            for _ in range(scale.streams // len(sessions))
+        ]
+        for frames in streams:
+            read_until(frames, b"waiting\n")
+
+        # The first quarter brings heaps and caches to their working size.
+        lived = churn(api, scale.seconds / 4)
+        before, heap_before = settle(server, len(held)), heap(server)
+        disk_before = disk_use(server.data_dir / "state/machines")
+        lived += churn(api, scale.seconds * 3 / 4)
+        settle(server, len(held))
+        wait_until(lambda: all(now <= before[name] for name, now in holdings(server).items()), timeout=60)
+        disk_growth = disk_use(server.data_dir / "state/machines") - disk_before
+        heap_growth = heap(server) - heap_before
+        print(f"{lived} lives beside {before}; heap {heap_before} + {heap_growth}; disks + {disk_growth}")
+        assert disk_growth < len(held) * MIB
+        # A sanitizer keeps what is freed.
+        assert not pytestconfig.getoption("--full-load") or heap_growth < 8 * MIB
+
+        in_parallel(4, lambda sandbox: sandbox.sh("echo rung >bell"), running)
+        assert [Result(list(frames)).stdout for frames in streams] == [b"rung\n"] * scale.streams
+
+    assert in_parallel(4, lambda sandbox: sandbox.sh("echo awake"), paused) == ["awake"] * len(paused)
+    assert not re.search(r"\berror\b", server.log.read_text())
+
+
+@pytest.mark.skipif(STARTS_AT_ONCE > 32, reason="a flood for this many processors would take too much memory")
+def test_a_tenants_flood_of_creates_does_not_hold_up_anothers(start_server):
+    server = start_server()
+    greedy, modest = tenant(server, "greedy"), tenant(server, "modest")
+    modest.create(resources=SMALL).delete()
+    body, count = {"template": "base", "resources": SMALL}, 5 * STARTS_AT_ONCE
+    flood = in_parallel(8, lambda _: greedy.call("POST", "/v1/sandboxes", body), range(count))
+
+    own = modest.wait(modest.call("POST", "/v1/sandboxes", body))
+    ended = [greedy.wait(handle) for handle in flood]
+    assert {operation["state"] for operation in [own, *ended]} == {"succeeded"}
+    # First come, first served, at most one batch of starts could end after it.
+    assert sum(operation["completed_at"] > own["completed_at"] for operation in ended) > STARTS_AT_ONCE
+    server.delete_sandboxes(greedy)
+    server.delete_sandboxes(modest)
+
+
+BURNERS = {
+    "processor": "for i in 1 2 3 4; do yes >/dev/null & done; echo burning; wait",
+    "disk": "echo burning; while :; do dd if=/dev/urandom of=fill bs=1M count=32 conv=fsync 2>/dev/null; done",
+    "network": "echo burning; while :; do getent hosts $RANDOM.example; : 3<>/dev/tcp/$BURNT/80; done 2>/dev/null",
+}
+
+
+def test_guests_that_burn_all_they_can_leave_another_its_turn(start_server, network):
+    server = start_server(variables=network.settings)
+    greedy = tenant(server, "greedy")
+    with contextlib.ExitStack() as stack:
+        for script in BURNERS.values():
+            burner = greedy.create(resources=SMALL, env={"BURNT": HOST})
+            stack.callback(burner.delete)
+            read_until(stack.enter_context(burner.stream("bash", "-c", script)), b"burning\n")
+        assert churn(server.api, 0) == len(LIVES)
