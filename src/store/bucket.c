@@ -90,16 +90,18 @@ int store_list_roots(Database *store, const char *shelf, const char *tenant, Str
                    VALUES(TEXT(shelf), TEXT(tenant)), collect_words, roots, err);
 }
 
-/* Its own newest, its parent's, and then those of other sandboxes that have its image. */
+/* The one that it descends from, and then the newest of each sandbox that has its image: its own and its parent's
+ * first. */
 int store_snapshot_bases(Database *store, const SandboxRecord *sandbox, Strings *manifests, Error *err)
 {
-    return sql_run(store,
-                   "SELECT manifest FROM (SELECT manifest, sandbox, created_at, ROW_NUMBER() OVER (PARTITION BY sandbox"
-                   " ORDER BY created_at DESC) AS place FROM snapshots WHERE tenant = $1 AND image = $2) AS ranked"
-                   " ORDER BY place, sandbox = $3 DESC, sandbox = $4 DESC, created_at DESC LIMIT $5",
-                   VALUES(TEXT(sandbox->tenant.text), TEXT(sandbox->image.text), TEXT(sandbox->id.text),
-                          TEXT(sandbox->parent.text), NUMBER(BASES_MAX)),
-                   collect_text, manifests, err);
+    return sql_run(
+        store,
+        "SELECT manifest FROM (SELECT id, manifest, sandbox, created_at, ROW_NUMBER() OVER (PARTITION BY sandbox"
+        " ORDER BY created_at DESC) AS place FROM snapshots WHERE tenant = $1 AND image = $2) AS ranked"
+        " ORDER BY id = $6 DESC, place, sandbox = $3 DESC, sandbox = $4 DESC, created_at DESC LIMIT $5",
+        VALUES(TEXT(sandbox->tenant.text), TEXT(sandbox->image.text), TEXT(sandbox->id.text),
+               TEXT(sandbox->parent.text), NUMBER(BASES_MAX), TEXT(sandbox->origin.text)),
+        collect_text, manifests, err);
 }
 
 int store_image_bases(Database *store, const char *tenant, Strings *manifests, Error *err)

@@ -164,7 +164,7 @@ static size_t count_objects(void)
 TEST(another_worker_fetches_it_and_stores_only_what_changed)
 {
     AUTO_WORKER Worker one = worker_open(), other = worker_open();
-    Receipt first, second;
+    Receipt first = {0}, second = {0};
     Error err;
 
     assert_succeeds(save(&one, "1", 1, &first, &err));
@@ -179,12 +179,34 @@ TEST(another_worker_fetches_it_and_stores_only_what_changed)
     assert_succeeds(check(&one, OURS, &second, 2, &err));
 }
 
+TEST(a_snapshot_builds_on_its_nearest_kin)
+{
+    AUTO(database_close) Database *store = open_store();
+    static const SnapshotRecord snapshots[] = {
+        {.id = {"origin"}, .sandbox = {"x"}, .created_at = 1},
+        {.id = {"older"}, .sandbox = {"own"}, .created_at = 2},
+        {.id = {"last"}, .sandbox = {"own"}, .created_at = 3},
+        {.id = {"parents"}, .sandbox = {"p"}, .created_at = 4},
+        {.id = {"strangers"}, .sandbox = {"x"}, .created_at = 5},
+    };
+    SandboxRecord sandbox = {.id = {"own"}, .tenant = {OURS}, .parent = {"p"}, .origin = {"origin"}};
+    Error err;
+
+    FOR_EACH (snapshot, snapshots) {
+        SnapshotRecord named = *snapshot;
+
+        named.manifest = named.id;
+        assert_succeeds(put_snapshot_as(store, named, &err));
+    }
+    assert_appends(store_snapshot_bases(store, &sandbox, &texts, &err), "last origin parents");
+}
+
 TEST(neither_names_nor_contents_tell_anything_and_tenants_share_neither)
 {
     AUTO_WORKER Worker worker = worker_open();
     AUTO(blob_close) BlobStore *blobs = open_blobs();
     AUTO(deposit_close) Deposit *theirs = NULL;
-    Receipt receipt, their_receipt;
+    Receipt receipt = {0}, their_receipt = {0};
     Error err;
 
     assert_succeeds(save(&worker, "1", 1, &receipt, &err));
@@ -212,7 +234,7 @@ TEST(an_object_that_was_changed_or_swapped_is_refused)
     AUTO_WORKER Worker worker = worker_open();
     AUTO(blob_close) BlobStore *blobs = open_blobs();
     AUTO_BUFFER Buffer object = {0}, another = {0};
-    Receipt receipt;
+    Receipt receipt = {0};
     Error err;
 
     assert_succeeds(save(&worker, "1", 1, &receipt, &err));
@@ -245,7 +267,7 @@ TEST(a_sweep_spares_another_workers_open_deposit_and_its_base)
 {
     AUTO_WORKER Worker one = worker_open(), other = worker_open();
     AUTO(deposit_close) Deposit *open = NULL;
-    Receipt base, receipt;
+    Receipt base = {0}, receipt = {0};
     Error err;
 
     assert_succeeds(save(&one, "base", 1, &base, &err));
@@ -263,7 +285,7 @@ TEST(a_base_that_lost_its_record_is_not_built_on)
     AUTO_BUFFER Buffer data = contents(1);
     AUTO_FD int fd = input_of(buffer_bytes(&data));
     AUTO_STRINGS Strings bases = {0};
-    Receipt base, receipt;
+    Receipt base = {0}, receipt = {0};
     Error err;
 
     assert_succeeds(save(&worker, "base", 1, &base, &err));
@@ -278,7 +300,7 @@ TEST(a_deletion_that_arrives_late_harms_nothing)
 {
     AUTO_WORKER Worker worker = worker_open();
     AUTO(blob_close) BlobStore *blobs = open_blobs();
-    Receipt receipt;
+    Receipt receipt = {0};
     Error err;
 
     assert_succeeds(save(&worker, "1", 1, &receipt, &err));
@@ -297,7 +319,7 @@ TEST(a_deposit_that_was_given_up_is_swept_and_cannot_be_recorded)
     AUTO_WORKER Worker one = worker_open(), other = worker_open();
     AUTO(deposit_close) Deposit *open = NULL;
     Chore chore = {0};
-    Receipt receipt;
+    Receipt receipt = {0};
     Error err;
 
     assert_succeeds(deposit(&one, OURS, 1, &open, &receipt, &err));
@@ -320,7 +342,7 @@ typedef struct {
 static void *save_check_and_delete(void *argument)
 {
     Racer *racer = argument;
-    Receipt receipt;
+    Receipt receipt = {0};
 
     for (int round = 0; round < RACE_ROUNDS && !racer->has_failed; round++) {
         Id id = id_generate("");
@@ -406,7 +428,7 @@ TEST(runtimes_and_artifacts_stay_while_a_worker_has_them)
 TEST(only_a_tenant_that_is_being_erased_is_uprooted)
 {
     AUTO_WORKER Worker worker = worker_open();
-    Receipt receipt;
+    Receipt receipt = {0};
     Error err;
 
     assert_succeeds(save(&worker, "1", 1, &receipt, &err));
@@ -436,6 +458,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         in_cluster(another_worker_fetches_it_and_stores_only_what_changed),
+        in_cluster(a_snapshot_builds_on_its_nearest_kin),
         in_cluster(neither_names_nor_contents_tell_anything_and_tenants_share_neither),
         in_cluster(an_object_that_was_changed_or_swapped_is_refused),
         in_cluster(a_worker_with_another_key_is_refused),

@@ -359,7 +359,7 @@ TEST(what_is_not_at_rest_keeps_its_runtime)
     put_snapshot(.id = {"s"}, .runtime = {"r3"});
     assert_appends(store_runtimes_in_use(store, &texts, &err), "r1 r3");
     assert_appends(store_sandboxes_not_at_rest(store, &texts, &err), "a (tenant default)");
-    assert_appends(store_machines_not_at_rest(store, &texts, &err), "m1");
+    assert_appends(store_machines_at_rest(store, &texts, &err), "m2");
 }
 
 TEST(what_a_resource_owns_is_found_by_its_kind_and_name)
