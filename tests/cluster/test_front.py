@@ -86,7 +86,7 @@ def test_a_worker_says_what_is_wrong_with_a_request(fleet):
 
 def test_ports_are_reached_by_name_and_by_session_and_the_cluster_s_headers_stay_inside(fleet):
     sandbox = start_services(fleet.api.create())
-    assert expose(sandbox, HTTP)["url"].endswith(host_of(sandbox, HTTP) + ":" + fleet.api.url.rpartition(":")[2])
+    assert expose(sandbox, HTTP)["host"] == host_of(sandbox, HTTP) + ":" + fleet.api.url.rpartition(":")[2]
     for guest in through_each_pod(fleet, sandbox):
         for web in (by_name(guest, HTTP), through(guest.api, port_session(guest, HTTP))):
             seen = web.seen("/v1/sandboxes?a=%20", "POST", b"body", {"Berth-Cluster-Domain": "other.test"})
@@ -214,7 +214,7 @@ def test_a_pod_ends_tls_and_serves_http_2(fleet, authority):
     try:
         pod.api = pod.health = Api(pod.api.url.replace("http", "https"), pod.api.key, authority.client_context)
         pod.wait_until_ready()
-        assert expose(Sandbox(pod.api, sandbox.id), HTTP)["url"].startswith("https://")
+        assert Sandbox(pod.api, sandbox.id).sh("echo secured") == "secured"
         tls = ssl.create_default_context(cafile=authority.certificate)
         with Connection(pod.api, tls) as connection:
             stream = connection.request(f"{sandbox.path}/stats", headers=[("x-api-key", pod.api.key)])

@@ -239,18 +239,20 @@ int get_stats(Request *request, Error *err)
 
 int stream_stats(Request *request, Error *err)
 {
-    AUTO(json_decref) json_t *stats = read_stats(request, err);
+    AUTO(json_decref) json_t *stats = read_stats(request, err), *mark = forward_resumed(request->exchange);
 
-    forward_mark(request->exchange, json_object());
-    if (!stats || events_begin(request, 200, err) < 0)
+    if (!stats && (!mark || forward_is_for_another(request->exchange, err)))
         return -1;
-    do {
+    forward_mark(request->exchange, json_object());
+    if (events_begin(request, 200, err) < 0)
+        return -1;
+    for (; stats; stats = read_stats(request, err)) {
         struct pollfd hangup = http_hangup(request->exchange);
 
         if (event_send(request, "metrics", 0, TAKE(stats), err) < 0 ||
             wait_any(&hangup, 1, wait_for(STATS_INTERVAL), err) == 0)
             return 0;
-    } while ((stats = read_stats(request, err)));
+    }
     if (forward_will_resume(request->exchange, err) ||
         event_send(request, "error", 0, error_json(error_code(err->kind), err), err) < 0)
         return -1;
