@@ -36,6 +36,21 @@ void pump_charge(uint64_t sent, uint64_t received)
         wait_pause(debt, WAIT_FOREVER, &ignored);
 }
 
+/* A dry side is not asked again before a wait. But while the other keeps the pump busy, there may be no wait. */
+static bool fill_sides(Flow *flow)
+{
+    Side *sides[] = {&flow->upstream, &flow->guest};
+    bool has_moved = false;
+
+    FOR_EACH (side, sides) {
+        if (!(*side)->is_dry)
+            has_moved |= side_drain(*side);
+    }
+    if (!flow->upstream.is_dry || !flow->guest.is_dry)
+        flow->upstream.is_dry = flow->guest.is_dry = false;
+    return has_moved;
+}
+
 static bool transfer(Flow *flow)
 {
     Side *upstream = &flow->upstream;
@@ -44,8 +59,7 @@ static bool transfer(Flow *flow)
 
     flow->guest.omits_notice = upstream->omitted_notice;
     has_moved |= side_flush(&flow->guest);
-    has_moved |= side_fill(upstream);
-    has_moved |= side_fill(&flow->guest);
+    has_moved |= fill_sides(flow);
     pump_charge(upstream->bytes_written - sent, upstream->bytes_read - received);
     return has_moved;
 }
@@ -62,6 +76,8 @@ static bool wait_for_sides(Flow *flow, Wait wait)
     if ((fds[0].fd < 0 && fds[1].fd < 0) || wait_any(fds, ARRAY_LEN(fds), wait, &err) < 0)
         return false;
     guest->is_broken |= !fds[0].events && fds[0].revents;
+    guest->is_dry &= !fds[0].revents;
+    flow->upstream.is_dry &= !fds[1].revents;
     return true;
 }
 

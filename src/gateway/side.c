@@ -58,6 +58,14 @@ bool side_fill(Side *side)
     return has_changed;
 }
 
+bool side_drain(Side *side)
+{
+    bool has_changed = side_fill(side);
+
+    side->is_dry = wants_to_read(side);
+    return has_changed;
+}
+
 static bool shut(Side *side)
 {
     int result = side->tls && !side->omits_notice ? SSL_shutdown(side->tls) : 0;

@@ -21,6 +21,7 @@ typedef struct {
     bool is_shut;   /* nothing more will be written */
     /* Of TLS's notice that the end is no truncation: the peer sent none, and we are to send none. */
     bool omitted_notice, omits_notice;
+    bool is_dry; /* the pump has read all that there was, and no wait has said otherwise since */
     short read_needs, write_needs;
 } Side;
 
@@ -29,6 +30,8 @@ typedef struct {
 /* Both give true if anything changed. */
 bool side_fill(Side *side);
 bool side_flush(Side *side);
+/* Fills it, and notes whether it is dry. */
+bool side_drain(Side *side);
 /* What to wait for before the two are worth calling again. */
 struct pollfd side_poll(const Side *side);
 

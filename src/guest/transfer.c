@@ -38,7 +38,6 @@ int handle_read(Request *request, Error *err)
     struct stat status;
     AUTO(free) char *path = account_enter(request, &account, err);
     AUTO_FD int fd = path ? open_regular(path, O_RDONLY, &status, err) : -1;
-    AUTO(free) void *block = reallocate(NULL, WIRE_DATA_MAX, 1);
     AUTO_FRAME Frame out = {.type = FRAME_OK};
 
     if (fd < 0)
@@ -48,14 +47,14 @@ int handle_read(Request *request, Error *err)
         return -1;
     /* To the end of the file, not to its size: files in /proc have none. */
     while (left > 0) {
-        ssize_t length = pread(fd, block, MIN(left, WIRE_DATA_MAX), offset);
+        frame_reset(&out, FRAME_DATA);
+
+        ssize_t length = frame_put_file(&out, FIELD_DATA, fd, MIN(left, WIRE_DATA_MAX), offset);
 
         if (length < 0)
             return error_system(err, "read %s", path);
         if (length == 0)
             break;
-        frame_reset(&out, FRAME_DATA);
-        frame_put_bytes(&out, FIELD_DATA, (Bytes){block, (size_t)length});
         if (request_send(request, &out, err) < 0)
             return -1;
         offset += length;

@@ -1,9 +1,11 @@
 #include "wire/frame.h"
 
 #include <endian.h>
+#include <unistd.h>
 
 enum {
     FRAME_MAGIC = 'B',
+    COPIED_MAX = 16 * 1024, /* a larger payload is sent from where it is, at the price of a second write */
 };
 
 typedef struct __attribute__((packed)) {
@@ -34,6 +36,18 @@ void frame_put_bytes(Frame *frame, Field field, Bytes value)
 
     buffer_append(&frame->fields, &header, sizeof header);
     buffer_append(&frame->fields, value.data, value.size);
+}
+
+ssize_t frame_put_file(Frame *frame, Field field, int fd, size_t most, off_t offset)
+{
+    char *room = buffer_reserve(&frame->fields, sizeof(FieldHeader) + most);
+    ssize_t size = pread(fd, room + sizeof(FieldHeader), most, offset);
+
+    if (size > 0) {
+        memcpy(room, &(FieldHeader){(uint8_t)field, htole32((uint32_t)size)}, sizeof(FieldHeader));
+        frame->fields.size += sizeof(FieldHeader) + (size_t)size;
+    }
+    return size;
 }
 
 void frame_put_number(Frame *frame, Field field, uint64_t value)
@@ -121,9 +135,14 @@ bool frame_has(const Frame *frame, Field field)
     return frame_bytes(frame, field).data != NULL;
 }
 
+static FrameHeader header_of(const Frame *frame)
+{
+    return (FrameHeader){htole16(FRAME_MAGIC), htole16((uint16_t)frame->type), htole32((uint32_t)frame->fields.size)};
+}
+
 void frame_encode(const Frame *frame, Buffer *out)
 {
-    FrameHeader header = {htole16(FRAME_MAGIC), htole16((uint16_t)frame->type), htole32((uint32_t)frame->fields.size)};
+    FrameHeader header = header_of(frame);
 
     buffer_append(out, &header, sizeof header);
     buffer_append(out, frame->fields.data, frame->fields.size);
@@ -135,6 +154,13 @@ int frame_send(int fd, const Frame *frame, Wait wait, Error *err)
 
     if (frame->fields.size > WIRE_PAYLOAD_MAX)
         return error_set(err, ERROR_TOO_LARGE, "a frame of %zu bytes is too large to send", frame->fields.size);
+    if (frame->fields.size > COPIED_MAX) {
+        FrameHeader header = header_of(frame);
+
+        return io_write(fd, (Bytes){&header, sizeof header}, wait, err) < 0
+                   ? -1
+                   : io_write(fd, buffer_bytes(&frame->fields), wait, err);
+    }
     frame_encode(frame, &out);
     return io_write(fd, buffer_bytes(&out), wait, err);
 }

@@ -26,6 +26,8 @@ void frame_reset(Frame *frame, FrameType type);
 
 void frame_put_bytes(Frame *frame, Field field, Bytes value);
 void frame_put_number(Frame *frame, Field field, uint64_t value);
+/* Reads the value from a file, and gives what pread does. With no bytes, it adds nothing. */
+ssize_t frame_put_file(Frame *frame, Field field, int fd, size_t most, off_t offset);
 /* A null text adds nothing. */
 void frame_put_text(Frame *frame, Field field, const char *value);
 

@@ -1,4 +1,6 @@
+#include <sys/mman.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
 #include "unit.h"
 #include "wire/frame.h"
@@ -23,6 +25,22 @@ TEST(the_encoding_never_changes)
     frame_put_number(&frame, FIELD_ERRNO, 0x0102030405060708);
     frame_put_text(&frame, FIELD_MESSAGE, "no");
     frame_put_text(&frame, FIELD_PATH, NULL);
+    frame_encode(&frame, &encoded);
+    assert_int_equal(encoded.size, sizeof ENCODED);
+    assert_memory_equal(encoded.data, ENCODED, sizeof ENCODED);
+}
+
+TEST(a_value_from_a_file_is_encoded_like_any_other)
+{
+    AUTO_FD int file = memfd_create("value", MFD_CLOEXEC);
+    AUTO_FRAME Frame frame = {.type = FRAME_ERROR};
+    AUTO_BUFFER Buffer encoded = {0};
+
+    assert_int_equal(write(file, "a no", sizeof "a no"), sizeof "a no");
+    frame_put_number(&frame, FIELD_ERRNO, 0x0102030405060708);
+    assert_int_equal(frame_put_file(&frame, FIELD_MESSAGE, file, 100, 2), sizeof "no");
+    assert_int_equal(frame_put_file(&frame, FIELD_DATA, file, 100, sizeof "a no"), 0);
+    assert_int_equal(frame_put_file(&frame, FIELD_DATA, -1, 100, 0), -1);
     frame_encode(&frame, &encoded);
     assert_int_equal(encoded.size, sizeof ENCODED);
     assert_memory_equal(encoded.data, ENCODED, sizeof ENCODED);
@@ -147,6 +165,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_encoding_never_changes),
+        cmocka_unit_test(a_value_from_a_file_is_encoded_like_any_other),
         cmocka_unit_test(a_frame_is_read_to_its_end_and_no_further),
         cmocka_unit_test(a_frame_cut_anywhere_is_a_closed_connection),
         cmocka_unit_test(garbage_and_fields_that_overrun_are_refused),
