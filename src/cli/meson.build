@@ -84,6 +84,7 @@ cli_sources = files(
   'setup.c',
   'site.c',
   'site_certificate.c',
+  'stand_in.c',
   'spelling.c',
   'systemd.c',
 )

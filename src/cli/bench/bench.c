@@ -158,8 +158,10 @@ static int workplace_enter(Error *err)
 {
     AUTO_FD int directory = -1;
 
-    if (unshare(CLONE_NEWNET | CLONE_NEWNS) < 0 || mount(NULL, "/", NULL, MS_REC | MS_SLAVE, NULL) < 0)
-        return error_system(err, "make the benchmark's namespaces");
+    if (stand_in_enter_network(OUTSIDE_ADDRESS, err) < 0)
+        return -1;
+    if (unshare(CLONE_NEWNS) < 0 || mount(NULL, "/", NULL, MS_REC | MS_SLAVE, NULL) < 0)
+        return error_system(err, "make the benchmark's mount namespace");
     if (directory_make(AT_FDCWD, DIR_BENCH, 0700, err) < 0 ||
         (directory = directory_open(AT_FDCWD, DIR_BENCH, err)) < 0)
         return -1;
@@ -234,7 +236,7 @@ static int run(const Invocation *invocation, Error *err)
 
     getloadavg(&load, 1);
     if (read_options(&bench, invocation, err) < 0 || installation_enter(invocation, false, err) < 0 ||
-        interrupts_catch(err) < 0 || (workplace = workplace_enter(err)) < 0 || outside_prepare(err) < 0)
+        interrupts_catch(err) < 0 || (workplace = workplace_enter(err)) < 0 || stand_in_certify(OUTSIDE_NAME, err) < 0)
         return -1;
     bench.has_reflinks = can_share_extents();
     if (rig_open(&bench.rig, &(RigSpec){DIR_RIG, &bench.server_options, 0}, err) < 0 ||

@@ -162,7 +162,7 @@ int measure_gateway(Bench *bench, Error *err)
     static const Job jobs[] = {{"relay", "gateway relay", false, PORT_RELAYING},
                                {"opened", "gateway with injection", true, PORT_OPENING}};
     AUTO(json_decref) json_t *secret = json_pack("{ss ss}", "name", SECRET_NAME, "value", OUTSIDE_SECRET);
-    AUTO_OUTSIDE Outside outside = OUTSIDE_NONE;
+    AUTO_OUTSIDE Outside outside = {0};
 
     if (!bench->nginx) {
         report_skipped(bench, "gateway", "it needs nginx with its stream module (--nginx)");

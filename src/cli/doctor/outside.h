@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/id.h"
+#include "cli/stand_in.h"
 
 #define OUTSIDE_RANGE "192.0.2.0/24"
 #define OUTSIDE_DNS "192.0.2.1"
@@ -16,8 +17,6 @@
 #define OUTSIDE_GREETER "192.0.2.3"
 #define OUTSIDE_GREETER_PORT "7000"
 #define OUTSIDE_GREETING "reached"
-
-#define FILE_OUTSIDE_AUTHORITY "outside-ca.pem"
 
 typedef struct Outside Outside;
 
