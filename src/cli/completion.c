@@ -26,7 +26,7 @@ static bool same_group(const Command *a, const Command *b)
 
 static bool is_first_of_group(Commands all, const Command *command)
 {
-    while (!same_group(*all, command))
+    while (*all && !same_group(*all, command))
         all++;
     return *all == command;
 }

@@ -187,7 +187,7 @@ static int supervise(Monitor *monitor, Error *err)
             return -1;
         if (fds[1].revents)
             serve_request(monitor);
-        if (fds[2].revents)
+        if (fds[2].revents && monitor->child->renew)
             begin_renewal(monitor);
         if (!fds[0].revents)
             continue;

@@ -1,7 +1,7 @@
 import re
 import shutil
+import signal
 import subprocess
-from pathlib import Path
 
 import pytest
 
@@ -24,20 +24,20 @@ def berth(program, new_data_dir):
     shutil.rmtree(data_dir.parent)
 
 
-def processes_in(directory):
-    found = subprocess.run(["find", *Path("/proc").glob("[0-9]*/cwd"), "-lname", f"{directory}*"], capture_output=True)
-    return found.stdout.split()
+def berths_processes(name="berth|qemu|firecracker"):
+    return set(subprocess.run(["pgrep", name], capture_output=True).stdout.split())
 
 
 @pytest.mark.firecracker
 def test_the_promises_are_proved_beside_a_server_that_notices_nothing(server, api, vmm_options):
-    before = api.sandbox_ids()
+    before, processes = api.sandbox_ids(), berths_processes()
     done = client_of(server).with_variables(BERTH_EGRESS_DENY_RANGE="0.0.0.0/0").run("doctor", *vmm_options)
     found = findings(done)
     assert done.returncode == 0 and [found[proof][0] for proof in PROOFS] == ["ok"] * 5, done
     assert all(fix for grade, _, fix in found.values() if grade != "ok")
     assert api.sandbox_ids() == before and "doctor" not in client_of(server)("secret", "ls")
-    assert not (server.data_dir / "doctor").exists() and not processes_in(server.data_dir / "doctor")
+    assert not (server.data_dir / "doctor").exists()
+    wait_until(lambda: berths_processes() <= processes)
 
 
 def put_into_base_image(data_dir, files, scratch):
@@ -69,15 +69,21 @@ def test_each_proof_fails_on_guests_that_behave_as_if_its_promise_were_broken(be
     assert "the host did not get the secret" in found["secret"][1]
 
 
-def test_a_doctor_that_is_killed_leaves_no_sandbox_running(berth, vmm_options):
-    own = berth.data_dir / "doctor"
-    doctor = berth.start("doctor", *vmm_options)
-    wait_until(lambda: any(own.glob("state/machines/*")))
+def test_what_a_killed_or_interrupted_doctor_started_does_not_stay(berth, vmm_options):
+    before = berths_processes()
+    killed = berth.start("doctor", *vmm_options)
+    first = wait_until(lambda: berths_processes("berth-keeper") - before)
     assert "another berth doctor" in berth.run("doctor", *vmm_options).stderr
-    doctor.kill()
-    finish(doctor)
-    wait_until(lambda: not processes_in(own))
-    assert not any(own.glob("state/machines/*"))
+    killed.kill()
+    finish(killed)
+
+    interrupted = berth.start("doctor", *vmm_options)
+    assert any(b"using a private server" in line for line in interrupted.stderr)
+    assert not berths_processes() & first
+    interrupted.send_signal(signal.SIGINT)
+    assert finish(interrupted).returncode == 128 + signal.SIGINT
+    wait_until(lambda: berths_processes() <= before)
+    assert not (berth.data_dir / "doctor").exists()
 
 
 HIDE_NFT = 'mount --bind /bin/false "$(PATH=$PATH:/usr/sbin:/sbin command -v nft)"'

@@ -13,13 +13,18 @@ NAMESPACES = ["--mount", "--pid", "--net", "--uts", "--ipc", "--cgroup"]
 PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
+def cgroups_of(pid):
+    lines = [line.split(":", 2) for line in Path(f"/proc/{pid}/cgroup").read_text().splitlines()]
+    unified = "" if HAS_CGROUP_V2 else "unified"
+    return [CGROUP_ROOT / (names.removeprefix("name=") or unified) / path[1:] for _, names, path in lines]
+
+
 def own_cgroups():
     if HAS_CGROUP_V2:
         own = starting_cgroup_of(os.getpid(), "")
         (own / "cgroup.subtree_control").write_text("+memory +pids")
         return [own]
-    lines = [line.split(":", 2) for line in Path("/proc/self/cgroup").read_text().splitlines()]
-    return [CGROUP_ROOT / (names.removeprefix("name=") or "unified") / path[1:] for _, names, path in lines]
+    return cgroups_of(os.getpid())
 
 
 def make_cgroup(path):
@@ -72,19 +77,17 @@ class Machine:
         return self.pid and Path(f"/proc/{self.pid}/root/run/systemd/private").exists()
 
     def run(self, script):
-        """As root, in a cgroup of the machine's own, as after a login."""
-        sessions = [cgroup / "session" for cgroup in self.cgroups]
-        for session in sessions:
-            if not session.exists():
-                make_cgroup(session)
+        """As root, in a cgroup of its own, as after a login."""
+        (self.shared / "script").write_text(script)
+        in_a_scope = ["systemd-run", "--quiet", "--scope", "--property=Delegate=yes", "bash", "-e", "/mnt/script"]
         done = subprocess.run(
-            ["nsenter", "--target", str(self.pid), *NAMESPACES, "--root", "--wd", "bash", "-ec", script],
+            ["nsenter", "--target", str(self.pid), *NAMESPACES, "--root", "--wd", *in_a_scope],
             env={"PATH": PATH, "HOME": "/root", "BERTH_DNS": NO_DNS, "BERTH_OFFLINE": "true"},
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
             timeout=300,
-            preexec_fn=lambda: join(sessions),
+            preexec_fn=lambda: join(cgroups_of(self.pid)),
         )
         assert not SANITIZER_REPORT.search(done.stderr), done.stderr
         return done

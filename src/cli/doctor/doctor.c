@@ -46,7 +46,17 @@ static Finding check_guest(const Invocation *invocation, Choice *choice)
     return finding(GRADE_OK, NULL, "%s", buffer_text(&choice->reason));
 }
 
-/* The server of a doctor that was killed may still be deleting its sandboxes. */
+static int sweep_machines(void *directory, int monitor_fd, Error *err)
+{
+    if (fchdir(*(int *)directory) < 0)
+        return error_system(err, "enter the doctor's directory");
+
+    AUTO(node_close) Node *node = node_open(&(NodeConfig){.monitor_fd = monitor_fd}, err);
+
+    return node ? node_sweep(node, &(Strings){0}, err) : -1;
+}
+
+/* The server of a doctor that was killed may still be deleting its sandboxes, or have left one that was booting. */
 static int clear_away(int data_dir, Error *err)
 {
     AUTO_FD int old = directory_open(data_dir, DIR_DOCTOR, err);
@@ -56,6 +66,8 @@ static int clear_away(int data_dir, Error *err)
         if (wait_pause(LEAVE_PAUSE, wait, err) < 0)
             return error_wrap(err, "wait for the doctor's server to stop");
     }
+    if (old >= 0 && file_exists(old, DIR_MACHINES) && installation_run_as_server(sweep_machines, &old, err) < 0)
+        return -1;
     return tree_remove(data_dir, DIR_DOCTOR, err);
 }
 
