@@ -43,7 +43,7 @@ void fuzz(Bytes input)
     Error err;
     json_t *rule = policy_rule_from_text(text, &err);
     AUTO(json_decref)
-    json_t *json = rule ? json_pack("{s{ss s[o]}}", "egress", "default_action", "deny", "allow", rule)
+    json_t *json = rule ? json_pack("{s{ss s[o]}}", "egress", "default_action", "allow", "deny", rule)
                         : json_parse_request(input, &err);
     AUTO(policy_free) Policy *policy = json ? policy_parse(json, &err) : NULL;
 
