@@ -3,7 +3,7 @@
 #include "base/clock.h"
 #include "store/internal.h"
 
-#define IS_LIVE "lease_until >= now_ms()"
+#define IS_LIVE "lease_until >= (SELECT now_ms())" /* so the clock is read once, and not for each row */
 #define STAYS IS_LIVE " AND is_leaving = 0"
 
 static const Column WORKER_COLUMNS[] = {
@@ -171,10 +171,12 @@ int store_release_sandbox(Database *store, const char *id, Error *err)
                   VALUES(TEXT(id)), err);
 }
 
+/* Every worker asks often. One lost worker at a time lets this go by the index: for all, PostgreSQL reads every row. */
 int store_list_strays(Database *store, int64_t patience, size_t limit, Records *records, Error *err)
 {
     return table_list(store, &SANDBOXES,
-                      "WHERE worker IN (SELECT '' UNION ALL SELECT id FROM workers WHERE NOT " IS_LIVE ")"
+                      "WHERE worker IN ('', (SELECT id FROM workers WHERE NOT " IS_LIVE
+                      " AND (SELECT 1 FROM sandboxes WHERE worker = workers.id LIMIT 1) = 1 ORDER BY random() LIMIT 1))"
                       " AND (machine = '' OR deletes_at BETWEEN 1 AND now_ms()"
                       " OR worker IN (SELECT id FROM workers WHERE lease_until < now_ms() - $1))"
                       " ORDER BY id IN (SELECT sandbox FROM operations WHERE completed_at = 0) DESC, random() LIMIT $2",

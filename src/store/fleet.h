@@ -54,7 +54,8 @@ int store_sandboxes_of_worker(Database *store, const char *worker, Records *reco
 int store_hold_sandbox(Database *store, const SandboxRecord *record, Error *err);
 int store_release_sandbox(Database *store, const char *id, Error *err);
 /*
- * Sandboxes that any worker may take, those with an operation waiting first. One whose machine is on a lost worker is
+ * Sandboxes that any worker may take: those of none, and of one lost worker at random, first those with an operation
+ * waiting. One whose machine is on a lost worker is
  * among them only once its life is over, or the worker has been gone for `patience`.
  */
 int store_list_strays(Database *store, int64_t patience, size_t limit, Records *records, Error *err);
