@@ -161,9 +161,6 @@ class Worker(Role):
     def vm_states(self):
         return self.machine.states_of("qemu")
 
-    def gateways(self):
-        return self.machine.states_of("berth-gateway")
-
 
 class Fleet:
     """Has a database and a bucket of its own."""

@@ -25,7 +25,7 @@ RESOURCES = "/apis/berth.dev/v1alpha1/namespaces/default"
 
 def slowly(condition):
     """As wait_until, for a condition that costs the cluster some work."""
-    return wait_until(lambda: condition() or time.sleep(0.25), timeout=240)
+    return wait_until(lambda: condition() or time.sleep(0.25), timeout=120)
 
 
 def on(node):
@@ -161,9 +161,10 @@ class Release:
     def restore(self):
         self.kubernetes.start()
         self.kubernetes.enter_through(self.other_node)
-        self.wait_until_steady()
+        slowly(lambda: self._pods_are_ready() and is_ready(self.api))
         for sandbox_id in self.api.sandbox_ids():
             Sandbox(self.api, sandbox_id).delete()
+        self.wait_until_steady()
 
     def logs(self):
         files = sorted(self.kubernetes.directory.glob(f"node-*/log/pods/{NAMESPACE}_*/*/*.log"))
