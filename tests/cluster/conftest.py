@@ -20,6 +20,7 @@ from e2e.conftest import (  # noqa: F401
     network,
     program,
     pytest_sessionstart,
+    pytest_xdist_setupnodes,
     records,
     vmm_options,
     workspace,

@@ -64,6 +64,18 @@ def own_cgroups():
     return found
 
 
+@contextlib.contextmanager
+def cgroups_locked():
+    """Or another test process could take a new cgroup for an idle one."""
+    lock = os.open(CGROUPS, os.O_RDONLY)
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(lock)
+
+
+@cgroups_locked()
 def remove_idle_cgroups():
     """A machine's first process holds a lock on its cgroups, so those of a killed run are found too."""
     for parent in own_cgroups().values():
@@ -99,6 +111,7 @@ class Machine:
         self.sh(f"ip route add {OPEN_RANGE} via {HUB}")
         return self
 
+    @cgroups_locked()
     def _make_cgroups(self, stack):
         name, locks = f"{CGROUP_PREFIX}{uuid.uuid4().hex[:8]}", []
         self.cgroups = {controllers: parent / name for controllers, parent in own_cgroups().items()}
