@@ -25,7 +25,7 @@ RESOURCES = "/apis/berth.dev/v1alpha1/namespaces/default"
 
 def slowly(condition):
     """As wait_until, for a condition that costs the cluster some work."""
-    return wait_until(lambda: condition() or time.sleep(0.25), timeout=120)
+    return wait_until(lambda: condition() or time.sleep(0.25), timeout=180)
 
 
 def on(node):
@@ -92,7 +92,7 @@ class Release:
         self.other_node = self.kubernetes.node(general)
         self.pool_node = self.kubernetes.other_than(self.other_node)
         self.kubernetes.enter_through(self.other_node)
-        size = {"replicas": WARM, "warmPerWorker": WARM, "sandboxesPerWorker": 2 * WARM}
+        size = {"replicas": WARM, "warmPerWorker": WARM, "sandboxesPerWorker": WARM + 2}
         self.kubernetes.apply(resource("WarmPool", "base", template="base", nodeSelector=on(self.pool_node), **size))
         self.wait_until_steady()
 

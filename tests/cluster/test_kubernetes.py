@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
 import e2b
+import pytest
 
 from cluster.checks import Counter, Guard, assert_retryable, wait_until_reported_lost
 from cluster.kubernetes import is_true
@@ -21,6 +22,8 @@ from support.policies import policy
 from support.server import wait_until
 
 CONTROLLER = f"system:serviceaccount:{NAMESPACE}:berth-controller"
+
+pytestmark = pytest.mark.timeout(600)
 
 
 def e2b_pointed_at(api):
@@ -113,7 +116,7 @@ def test_kubectl_shows_and_scales_a_pool_and_the_api_cannot(berth, kubernetes):
 
 
 def test_a_template_resource_is_built_and_belongs_to_kubernetes(berth, kubernetes):
-    kubernetes.apply(resource("Template", "marked", dockerfile="FROM base\nRUN echo built > /marked\n"))
+    kubernetes.apply(resource("Template", "marked", dockerfile="FROM base\nUSER root\nRUN echo built > /marked\n"))
     slowly(lambda: is_true(kubernetes.get(f"{RESOURCES}/templates/marked"), "Ready"))
     assert berth.api.create(template="marked").read("/marked") == b"built\n"
     berth.api.request("DELETE", "/v1/templates/marked").refusal(409, "Template")
