@@ -182,5 +182,6 @@ class Minio(Service):
             if "<IsTruncated>true" not in page:
                 return found
 
-    def read(self, bucket, key):
-        return subprocess.run(self._curl(f"{bucket}/{key}"), capture_output=True, check=True).stdout
+    def read(self, bucket, *keys):
+        """The objects, joined in no particular order."""
+        return subprocess.run(self._curl(*(f"{bucket}/{key}" for key in keys)), capture_output=True, check=True).stdout
