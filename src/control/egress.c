@@ -130,9 +130,9 @@ static int refresh_locked(Sandbox *sandbox, Error *err)
         Error why;
 
         if (machine && send_locked(sandbox, machine, &why) < 0 && machine_is_alive(machine))
-            result = error_set(err, ERROR_UNAVAILABLE,
-                               "the change is stored, but the gateway of sandbox %s has not taken it: %s",
-                               sandbox->id.text, why.message);
+            result =
+                error_set(err, why.kind, "the change is stored, but the gateway of sandbox %s has not taken it: %s",
+                          sandbox->id.text, why.message);
     }
     return result;
 }
@@ -202,14 +202,20 @@ static bool names_secret(Sandbox *sandbox, const SecretRecord *secret)
 static void spread(Sandbox *sandbox, void *context)
 {
     Spreading *spreading = context;
+    Error why;
 
     if (spreading->tenant && !text_equal(sandbox->tenant.text, spreading->tenant->text))
         return;
 
     LOCK(&sandbox->egress.lock);
 
-    if (names_secret(sandbox, spreading->secret) && refresh_locked(sandbox, spreading->err) < 0)
-        spreading->result = -1;
+    if (!names_secret(sandbox, spreading->secret) || refresh_locked(sandbox, &why) == 0)
+        return;
+    /* A gateway that refuses its configuration lets nothing out. With nobody to tell, it must not hold up the rest. */
+    if (spreading->secret || why.kind == ERROR_UNAVAILABLE)
+        spreading->result = error_set(spreading->err, ERROR_UNAVAILABLE, "%s", why.message);
+    else
+        log_warning("%s", why.message);
 }
 
 int egress_spread_secret(Control *control, const SecretRecord *secret, Error *err)
@@ -260,7 +266,9 @@ static int replace_policy(Sandbox *sandbox, json_t *policy, Error *err)
 {
     LOCK(&sandbox->egress.lock);
 
-    return store_policy(sandbox, policy, err) < 0 ? -1 : refresh_locked(sandbox, err);
+    if (store_policy(sandbox, policy, err) < 0)
+        return -1;
+    return refresh_locked(sandbox, err) < 0 ? error_as(err, ERROR_UNAVAILABLE) : 0;
 }
 
 int sandbox_set_policy(const Caller *caller, const char *id, const json_t *policy, Error *err)

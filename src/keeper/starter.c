@@ -172,7 +172,7 @@ static bool watch_gateway(pid_t pid, bool *has_crashed)
     kill(pid, SIGKILL);
     waitpid(pid, &status, 0);
     process_describe_end(status, ending, sizeof ending);
-    log_error("the gateway %s; starting it again", order ? "did not answer" : ending);
+    log_error("the gateway %s; starting it again", order ? "was ended by its keeper" : ending);
     *has_crashed = !WIFSIGNALED(status) || WTERMSIG(status) != SIGKILL;
     return !order || packet_send(FD_ORDERS, (Bytes){&order, sizeof order}, NULL, WAIT_FOREVER, &err) == 0;
 }
