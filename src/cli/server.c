@@ -19,6 +19,7 @@
 enum {
     STOP_TIMEOUT = 10 * 1000,
     LEFTOVERS_MAX = 1000,
+    LEFTOVER_TIMEOUT = 100 * 1000, /* a delete takes its turn behind a create, which may be booting its template */
     HEAP_BLOCK_MAX = 1024 * 1024,
 };
 
@@ -68,7 +69,7 @@ static void *stop_after_last_client(void *clients_lock)
 }
 
 /* What a `berth run` that was killed could not delete itself. */
-static int delete_leftovers(Control *control, Error *err)
+static int delete_marked(Control *control, Error *err)
 {
     AUTO(json_decref) json_t *marker = json_pack("{ss}", RUN_MARKER, "true");
     AUTO_RECORDS Records records = {0};
@@ -81,10 +82,16 @@ static int delete_leftovers(Control *control, Error *err)
 
         if (sandbox_act(&caller, ((SandboxRecord *)records.items)[i].id.text, ACTION_DELETE, NULL, &operation, err) ==
                 0 &&
-            operation_wait(&caller, &operation, OPERATION_SUCCEEDED, STOP_TIMEOUT, err) < 0)
+            operation_wait(&caller, &operation, OPERATION_SUCCEEDED, LEFTOVER_TIMEOUT, err) < 0)
             return -1;
     }
     return 0;
+}
+
+/* A fork that was under way has its children only once its parent has gone. */
+static int delete_leftovers(Control *control, Error *err)
+{
+    return delete_marked(control, err) < 0 ? -1 : delete_marked(control, err);
 }
 
 bool server_wait_for_stop(int64_t timeout)
