@@ -28,8 +28,11 @@ def browser():
 
 
 @pytest.fixture(scope="module")
-def server(online):
-    return online
+def server(new_server, network):
+    """Its own, since the pages show all that a tenant has."""
+    own = new_server(variables=network.settings)
+    yield own
+    own.remove()
 
 
 @pytest.fixture
