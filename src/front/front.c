@@ -98,7 +98,7 @@ static const WorkerRecord *choose(const Journey *journey, const Records *candida
             chosen = worker;
     }
     *is_last = left <= 1 || journey->refusers.count + 1 >= WORKERS_ASKED_MAX;
-    return chosen;
+    return journey->refusers.count < WORKERS_ASKED_MAX ? chosen : NULL;
 }
 
 /* Whoever asks may be a stranger, and is not told where the database is. */
@@ -135,7 +135,7 @@ static int step(Journey *journey, Error *err)
         return no_worker(journey, err);
     if (!worker)
         return pause_journey(journey) == 0 ? 1 : -1;
-    passage->passes_full = is_last;
+    passage->passes_full = is_last && journey->locator.destination.kind != TO_CREATE;
     passage->withheld_status = journey->locator.destination.kind == TO_SEARCH && !is_last ? 401 : 0;
 
     PassageResult result = visit(journey, worker, err);

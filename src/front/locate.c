@@ -7,6 +7,10 @@
 #include "http/rest.h"
 #include "store/routing.h"
 
+enum {
+    DOUBTFUL_TRIES_MAX = 4,
+};
+
 void locator_free(Locator *locator)
 {
     free(locator->template);
@@ -53,18 +57,22 @@ static int find_tenant(Locator *locator, Error *err)
     return found;
 }
 
-/* Even if none has room, one is asked: the request may be wrong, or the repetition of one that has succeeded. */
+/*
+ * When those that the records say have room are used up, a few others are asked too. A record can be some seconds old,
+ * and the request may be wrong, or the repetition of one that has succeeded.
+ */
 static int for_create(Locator *locator, Records *workers, Error *err)
 {
+    size_t tries = locator->tries++;
     int is_known = find_tenant(locator, err);
 
     if (is_known < 0 ||
         (is_known && locator->template &&
          placement_for_create(locator->store, locator->tenant.text, locator->template, workers, err) < 0))
         return -1;
-    if (workers->count > 0)
+    if (workers->count > tries || tries >= DOUBTFUL_TRIES_MAX)
         return 0;
-    return store_list_staying_workers(locator->store, NULL, 1, workers, err);
+    return store_list_staying_workers(locator->store, NULL, DOUBTFUL_TRIES_MAX, workers, err);
 }
 
 static int for_worker(Database *store, const Id *worker, Records *workers, Error *err)

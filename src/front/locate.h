@@ -14,12 +14,13 @@ typedef struct {
     Destination destination;
     Id key, tenant; /* the digest of the request's key, and whose it is once that is known */
     char *template;
+    size_t tries;
 } Locator;
 
 void locator_free(Locator *locator);
 /* Takes the hints that the request has. `operator_key` is a digest. */
 void locator_read(Locator *locator, const HttpHead *head, Bytes body, const Id *operator_key);
-/* Appends live workers (WorkerRecord), the best first. Each call reads the records afresh. */
+/* Appends live workers (WorkerRecord), the best first, and perhaps one twice. Each call reads the records afresh. */
 int locate(Locator *locator, Records *workers, Error *err);
 
 /* True if the request carries the key that has this digest. */

@@ -86,7 +86,10 @@ def test_a_worker_says_what_is_wrong_with_a_request(fleet):
 
 def test_ports_are_reached_by_name_and_by_session_and_the_cluster_s_headers_stay_inside(fleet):
     sandbox = start_services(fleet.api.create())
-    assert expose(sandbox, HTTP)["host"] == host_of(sandbox, HTTP) + ":" + fleet.api.url.rpartition(":")[2]
+    assert (
+        expose(sandbox, HTTP, visibility="public")["host"]
+        == host_of(sandbox, HTTP) + ":" + fleet.api.url.rpartition(":")[2]
+    )
     for guest in through_each_pod(fleet, sandbox):
         for web in (by_name(guest, HTTP), through(guest.api, port_session(guest, HTTP))):
             seen = web.seen("/v1/sandboxes?a=%20", "POST", b"body", {"Berth-Cluster-Domain": "other.test"})
@@ -160,9 +163,19 @@ def test_creates_fill_every_worker_and_then_get_a_503_but_a_repeated_one_is_stil
     fleet.api.request("POST", "/v1/sandboxes", {"template": "base"}, NO_KEY).refusal(401)
 
 
+def test_a_create_finds_room_that_the_records_do_not_show(fleet):
+    fleet.query("CREATE FUNCTION hide() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN NEW.room = 0; RETURN NEW; END'")
+    try:
+        fleet.query("CREATE TRIGGER hide BEFORE UPDATE ON workers FOR EACH ROW EXECUTE FUNCTION hide()")
+        wait_until(lambda: fleet.query("SELECT MAX(room) FROM workers WHERE lease_until >= now_ms()") == [("0",)])
+        assert fleet.api.create().get()["state"] == "running"
+    finally:
+        fleet.query("DROP FUNCTION hide CASCADE")
+
+
 def test_a_request_that_may_have_acted_is_not_sent_again(fleet):
     sandbox = start_services(fleet.api.create())
-    expose(sandbox, HTTP)
+    expose(sandbox, HTTP, visibility="public")
     web, worker = by_name(sandbox, HTTP), fleet.worker_of(sandbox)
     with ThreadPoolExecutor(1) as pool:
         unanswered = pool.submit(web.request, "/report", "POST", b"once")
