@@ -101,15 +101,15 @@ def test_kubectl_shows_and_scales_a_pool_and_the_api_cannot(berth, kubernetes):
         heading, row = (line.split() for line in kubernetes.kubectl("get", "warmpool").splitlines())
         return [int(row[heading.index(column)]) for column in ("READY", "WANTED", "WORKERS")]
 
-    assert shown() == [WARM, WARM, 1]
+    slowly(lambda: shown() == [WARM, WARM, 1])
     berth.api.request("PUT", "/v1/pools/base", {"replicas": 1}).refusal(409, "WarmPool")
     berth.api.request("DELETE", "/v1/pools/base").refusal(409, "WarmPool")
     scale(berth, WARM + 1)
-    assert shown() == [WARM + 1, WARM + 1, 2]
+    slowly(lambda: shown() == [WARM + 1, WARM + 1, 2])
 
     counter = Counter(berth.create_on_pool_node())
     scale(berth, 0)
-    assert shown() == [0, 0, 0]
+    slowly(lambda: shown() == [0, 0, 0])
     counter.assert_goes_on()
     assert berth.worker_of(counter.sandbox).node == berth.other_node.name
     scale(berth, WARM)
