@@ -18,6 +18,11 @@ def shared_fleet(new_fleet):
         yield fleet
 
 
+@pytest.fixture(autouse=True)
+def all_room_is_known(fleet):
+    fleet.wait_for_room(2 * ROOM)
+
+
 def create_at_once(fleet, count, headers=None):
     """The responses, from each API pod in turn."""
 
