@@ -62,7 +62,7 @@ static int create(const Caller *caller, const char *sandbox_id, SessionKind kind
     AUTO_RECORD(sandbox_record) SandboxRecord current = {0};
     Error unusable;
     bool is_usable = sandbox_check_usable(sandbox, is_command ? FOR_COMMAND : FOR_ACCESS, &unusable) == 0;
-    AUTO(sql_rollback) Database *transaction = sql_begin(store, err);
+    AUTO(sql_rollback) Database *transaction = sql_begin_for(store, caller->tenant.text, err);
     int seen = transaction ? replay(store, key, session, err) : -1;
 
     if (seen != 0)
