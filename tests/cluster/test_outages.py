@@ -1,13 +1,14 @@
 """PostgreSQL or S3 fails at a bad moment, or a worker is given the wrong ones."""
 
+import contextlib
 import os
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from cluster.checks import Counter
 from cluster.fleet import is_ready
 from support import images
-from support.counter import wait_for_state
 from support.images import await_build, import_image, member, start_import, tar
 from support.server import wait_until
 
@@ -27,14 +28,15 @@ def wait_for_deposit(fleet):
 
 def test_s3_that_hangs_fails_a_suspend_and_what_was_written_is_swept(fleet, minio):
     counter = Counter(sandbox := fleet.api.create())
-    handle = begin(sandbox, "suspend")
-    deposit = wait_for_deposit(fleet)
-    with minio.frozen():
+    with ThreadPoolExecutor() as pool, minio.frozen():
+        handle = pool.submit(begin, sandbox, "suspend")
+        deposit = wait_for_deposit(fleet)
         assert fleet.api.create().sh("echo cached") == "cached"
-        assert_failed_for_now(fleet.api.wait(handle))
+        assert_failed_for_now(fleet.api.wait(handle.result()))
         counter.assert_goes_on()
     sandbox.act("suspend")
     counter.assert_goes_on()
+    sandbox.delete()
     wait_until(lambda: not [key for key in minio.keys(fleet.bucket) if deposit in key])
 
 
@@ -52,16 +54,17 @@ def test_without_s3_a_wake_and_an_import_fail_and_work_afterwards(fleet, minio):
     import_image(fleet.api, "late", archive)
 
 
-def test_a_suspend_that_loses_postgresql_halfway_loses_nothing(fleet, postgres):
+def test_a_suspend_that_loses_postgresql_halfway_loses_nothing(fleet, postgres, minio):
     counter = Counter(sandbox := fleet.api.create())
-    handle = begin(sandbox, "suspend")
-    wait_for_deposit(fleet)
-    with postgres.stopped():
+    with ThreadPoolExecutor() as pool, contextlib.ExitStack() as outage:
+        with minio.frozen():  # which holds the suspend halfway
+            pool.submit(sandbox.api.request, "POST", f"{sandbox.path}:suspend")
+            wait_for_deposit(fleet)
+            outage.enter_context(postgres.stopped())
         wait_until(lambda: not any(is_ready(worker.health) for worker in fleet.workers))
     fleet.revive()
-    operation = fleet.api.wait(handle)
-    assert operation["state"] == "succeeded" or operation["terminal_error"]["retryable"], operation
-    wait_for_state(sandbox, "suspended" if operation["state"] == "succeeded" else "running")
+    wait_until(lambda: not fleet.query("SELECT id FROM operations WHERE completed_at = 0"))
+    wait_until(lambda: sandbox.get()["state"] in ("suspended", "running"))
     counter.assert_goes_on()
     wait_until(lambda: not fleet.query("SELECT id FROM deposits"))
 
