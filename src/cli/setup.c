@@ -90,9 +90,8 @@ static int make_templates(const Strings *names, Supplier *supplier, Error *err)
 {
     for (size_t i = 0; SYSTEM_TEMPLATES[i]; i++) {
         const SystemTemplate *template = SYSTEM_TEMPLATES[i];
-        AUTO(free)
-        char *what = text_printf("the template \"%s\"", template->name),
-             *packages = system_template_packages(template);
+        AUTO(free) char *what = text_printf("the template \"%s\"", template->name);
+        AUTO(free) char *packages = system_template_packages(template);
         Supply supply = {what, template->name, packages, .installs = true,
                          .is_usable = system_template_is_current(template)};
 

@@ -46,10 +46,11 @@ static json_t *call_one(Term *term, const WorkerRecord *worker, const WorkerCall
 {
     AUTO_BUFFER Buffer text = {0};
     int status = send_to(term, worker, call, &text, err);
-    AUTO(json_decref)
-    json_t *reply = status < 0  ? NULL
-                    : text.size ? json_parse(buffer_bytes(&text), err)
-                                : json_object();
+    AUTO(json_decref) json_t *reply = NULL;
+
+    if (status >= 0)
+        reply = text.size ? json_parse(buffer_bytes(&text), err) : json_object();
+
     const char *message = json_get_text(reply, "message");
 
     if (!reply) {
