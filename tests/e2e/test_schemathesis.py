@@ -42,12 +42,22 @@ OPERATIONS = sorted(
 )
 
 
+def with_whole_events(document):
+    """The document gives the schema of each event's data, as it says. Schemathesis expects that of the event."""
+    for method, path in OPERATIONS:
+        for response in document["paths"][path][method.lower()]["responses"].values():
+            if stream := response.get("content", {}).get("text/event-stream"):
+                data = {"type": "string", "contentMediaType": "application/json", "contentSchema": stream["schema"]}
+                stream["schema"] = {"type": "object", "properties": {"data": data}}
+    return document
+
+
 class Subject:
     """A server with one of each thing, since made-up ids alone would get no further than a 404."""
 
     def __init__(self, server):
         self.api = api = server.api
-        self.schema = schemathesis.openapi.from_dict(api.call("GET", "/openapi.json"))
+        self.schema = schemathesis.openapi.from_dict(with_whole_events(api.call("GET", "/openapi.json")))
         sandbox = api.create(network_policy=policy())
         self.session = sandbox.command("true")
         with api.attach(self.session) as frames:
