@@ -168,6 +168,13 @@ void egress_forget_ended(Sandbox *sandbox)
     enter(sandbox, NULL);
 }
 
+static bool has_gone_elsewhere(Sandbox *sandbox)
+{
+    LOCK(&sandbox->lock);
+
+    return sandbox->custody == CUSTODY_GONE;
+}
+
 int egress_attach(Sandbox *sandbox, Machine *machine, Error *err)
 {
     TIMED(PHASE_GATEWAY);
@@ -175,6 +182,9 @@ int egress_attach(Sandbox *sandbox, Machine *machine, Error *err)
 
     if (!enter(sandbox, machine_ref(machine)))
         return error_set(err, ERROR_INTERNAL, "its earlier VMs have not ended");
+    /* An eviction halts only the machines that were entered before it. This one would thaw as a second copy. */
+    if (has_gone_elsewhere(sandbox))
+        return sandbox_elsewhere(sandbox->id.text, err);
     return send_locked(sandbox, machine, err) < 0 ? error_wrap(err, "set up the network") : 0;
 }
 

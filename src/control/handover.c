@@ -222,16 +222,21 @@ static bool send_off_some(Control *control)
     return departure.left > 0;
 }
 
+static void linger(const Fleet *fleet)
+{
+    Wait wait = wait_for(LINGER_MAX);
+
+    for (int64_t pause = LINGER_MIN; wait_pause(pause, wait, &(Error){0}) == 0 && fleet->onlookers > 0;)
+        pause = LEAVE_POLL;
+}
+
+/* A create that was admitted just before may reach the registry only after that was seen empty. */
 void fleet_leave(Control *control)
 {
-    Error err;
-
     stop_taking(control->fleet);
-    while (send_off_some(control))
-        wait_pause(LEAVE_POLL, WAIT_FOREVER, &err);
-
-    Wait linger = wait_for(LINGER_MAX);
-
-    for (int64_t pause = LINGER_MIN; wait_pause(pause, linger, &err) == 0 && control->fleet->onlookers > 0;)
-        pause = LEAVE_POLL;
+    do {
+        while (send_off_some(control))
+            wait_pause(LEAVE_POLL, WAIT_FOREVER, &(Error){0});
+        linger(control->fleet);
+    } while (send_off_some(control));
 }

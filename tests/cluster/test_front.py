@@ -15,7 +15,7 @@ import pytest
 
 from cluster.checks import assert_retryable
 from cluster.clients import pointed_at
-from cluster.fleet import Fleet, is_ready
+from cluster.fleet import Fleet, WorkerApi, is_ready
 from support.api import Api, Result, Sandbox, read_until
 from support.builds import follow
 from support.cli import Cli
@@ -235,6 +235,16 @@ def test_a_pod_ends_tls_and_serves_http_2(fleet, authority):
         pod.stop()
     finally:
         fleet.apis.pop().kill()
+
+
+def test_a_worker_answers_nobody_without_an_api_pods_certificate(fleet):
+    address = fleet.workers[0].machine.address
+    pod, nobody, worker = (WorkerApi(address, files) for files in (fleet.api_tls, fleet.api_tls, fleet.worker_tls))
+    nobody.tls = ssl.create_default_context(cafile=fleet.api_tls / "ca.crt")
+    for stranger in (nobody, worker):
+        with pytest.raises(OSError):
+            stranger.request("GET", "/healthz")
+    assert pod.request("GET", "/healthz").status == 200
 
 
 def test_a_pod_reports_its_own_metrics_to_the_operator_alone(fleet):
