@@ -71,14 +71,16 @@ static int clear_away(int data_dir, Error *err)
     return tree_remove(data_dir, DIR_DOCTOR, err);
 }
 
+/* The operator's server has the same user as the doctor's, and so could put a link in place of either directory. */
 static int link_base_image(int data_dir, Error *err)
 {
-    AUTO_FD int images = file_open_beneath(data_dir, DIR_IMAGES, O_RDONLY | O_DIRECTORY, err);
+    AUTO_FD int theirs = file_open_beneath(data_dir, DIR_IMAGES, O_RDONLY | O_DIRECTORY, err);
+    AUTO_FD int own = theirs < 0 ? -1 : file_open_beneath(AT_FDCWD, DIR_IMAGES, O_RDONLY | O_DIRECTORY, err);
     Id image;
 
-    if (images < 0 || system_template_image(&BASE_SYSTEM_TEMPLATE, &image, err) < 0)
+    if (own < 0 || system_template_image(&BASE_SYSTEM_TEMPLATE, &image, err) < 0)
         return -1;
-    if (linkat(images, image.text, AT_FDCWD, layout_path(DIR_IMAGES, image.text, NULL).text, 0) < 0)
+    if (linkat(theirs, image.text, own, image.text, 0) < 0)
         return error_system(err, "link the base image");
     return 0;
 }
