@@ -87,7 +87,9 @@ def test_the_package_from_its_installation_through_an_upgrade_to_its_removal(pyt
 
 def test_meson_install(program, machine):
     subprocess.run(["ninja", "-C", program.parent, "installable"], check=True)
-    subprocess.run(["meson", "install", "-C", program.parent, "--no-rebuild", "--destdir", machine.shared], check=True)
+    subprocess.run(
+        ["meson", "install", "-C", program.parent, "--no-rebuild", "--quiet", "--destdir", machine.shared], check=True
+    )
     machine.sh("tar -C /mnt -c usr | tar -C / -x --keep-directory-symlink; systemctl daemon-reload")
     assert_manual_and_units_are_in_place(machine, "/usr/local")
 

@@ -13,18 +13,13 @@ NAMESPACES = ["--mount", "--pid", "--net", "--uts", "--ipc", "--cgroup"]
 PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
-def cgroups_of(pid):
-    lines = [line.split(":", 2) for line in Path(f"/proc/{pid}/cgroup").read_text().splitlines()]
-    unified = "" if HAS_CGROUP_V2 else "unified"
-    return [CGROUP_ROOT / (names.removeprefix("name=") or unified) / path[1:] for _, names, path in lines]
-
-
 def own_cgroups():
     if HAS_CGROUP_V2:
         own = starting_cgroup_of(os.getpid(), "")
         (own / "cgroup.subtree_control").write_text("+memory +pids")
         return [own]
-    return cgroups_of(os.getpid())
+    lines = [line.split(":", 2) for line in Path("/proc/self/cgroup").read_text().splitlines()]
+    return [CGROUP_ROOT / (names.removeprefix("name=") or "unified") / path[1:] for _, names, path in lines]
 
 
 def make_cgroup(path):
@@ -79,6 +74,8 @@ class Machine:
     def run(self, script):
         """As root, in a cgroup of its own, as after a login."""
         (self.shared / "script").write_text(script)
+        # In version 1 systemd removes the cgroups below the top as it likes. In version 2 the top takes no process.
+        entrances = [cgroup / "init.scope" if HAS_CGROUP_V2 else cgroup for cgroup in self.cgroups]
         in_a_scope = ["systemd-run", "--quiet", "--scope", "--property=Delegate=yes", "bash", "-e", "/mnt/script"]
         done = subprocess.run(
             ["nsenter", "--target", str(self.pid), *NAMESPACES, "--root", "--wd", *in_a_scope],
@@ -87,7 +84,7 @@ class Machine:
             capture_output=True,
             text=True,
             timeout=300,
-            preexec_fn=lambda: join(cgroups_of(self.pid)),
+            preexec_fn=lambda: join(entrances),
         )
         assert not SANITIZER_REPORT.search(done.stderr), done.stderr
         return done
