@@ -219,9 +219,11 @@ static int measure_all(Bench *bench, const Strings *names, Error *err)
             report_skipped(bench, group->name, interrupt_signal() ? "interrupted" : err->message);
             status = EXIT_FAILURE;
         }
+        if (interrupt_signal())
+            return interrupt_status(status);
         if (rig_clear(&bench->rig, err) < 0) {
             log_error("%s", err->message);
-            return interrupt_status(EXIT_FAILURE);
+            return EXIT_FAILURE;
         }
     }
     return status;
