@@ -8,6 +8,7 @@
 
 #include "base/file.h"
 #include "base/id.h"
+#include "base/socket.h"
 #include "base/text.h"
 #include "guest/account.h"
 #include "guest/details.h"
@@ -29,6 +30,39 @@ static int open_regular(const char *path, int flags, struct stat *status, Error 
     return fd_take(&fd);
 }
 
+/* Through the pipe the file's pages reach the socket uncopied. Not every file allows that. Gives the size, or -1. */
+static ssize_t send_piece(const Request *request, int fd, off_t offset, size_t most, const Descriptors *pipe,
+                          Error *err)
+{
+    ssize_t size = pipe->count ? splice(fd, &(off_t){offset}, pipe->fds[1], NULL, most, SPLICE_F_NONBLOCK) : -1;
+    AUTO_FRAME Frame frame = {.type = FRAME_DATA};
+
+    if (size > 0)
+        return frame_send_piped(request->fd, FRAME_DATA, FIELD_DATA, pipe->fds[0], (size_t)size, WAIT_FOREVER, err) < 0
+                   ? -1
+                   : size;
+    if ((size = frame_put_file(&frame, FIELD_DATA, fd, most, offset)) < 0)
+        return error_system(err, "read");
+    return size > 0 && request_send(request, &frame, err) < 0 ? -1 : size;
+}
+
+/* To the end of the file, not to its size: files in /proc have none. */
+static int send_contents(const Request *request, int fd, off_t offset, uint64_t left, bool is_large, Error *err)
+{
+    AUTO_DESCRIPTORS Descriptors pipe = {0};
+    ssize_t size = 0;
+
+    if (is_large && pipe2(pipe.fds, O_CLOEXEC) == 0) {
+        pipe.count = 2;
+        fcntl(pipe.fds[1], F_SETPIPE_SZ, WIRE_DATA_MAX);
+    }
+    while (left > 0 && (size = send_piece(request, fd, offset, MIN(left, WIRE_DATA_MAX), &pipe, err)) > 0) {
+        offset += size;
+        left -= (uint64_t)size;
+    }
+    return size < 0 ? -1 : 0;
+}
+
 int handle_read(Request *request, Error *err)
 {
     const Frame *frame = &request->frame;
@@ -45,21 +79,8 @@ int handle_read(Request *request, Error *err)
     entry_describe(path, &status, &out);
     if (request_send(request, &out, err) < 0)
         return -1;
-    /* To the end of the file, not to its size: files in /proc have none. */
-    while (left > 0) {
-        frame_reset(&out, FRAME_DATA);
-
-        ssize_t length = frame_put_file(&out, FIELD_DATA, fd, MIN(left, WIRE_DATA_MAX), offset);
-
-        if (length < 0)
-            return error_system(err, "read %s", path);
-        if (length == 0)
-            break;
-        if (request_send(request, &out, err) < 0)
-            return -1;
-        offset += length;
-        left -= (uint64_t)length;
-    }
+    if (send_contents(request, fd, offset, left, status.st_size > WIRE_DATA_MAX, err) < 0)
+        return error_wrap(err, "%s", path);
     request->reply.type = FRAME_END;
     return 0;
 }

@@ -1,6 +1,7 @@
 #include "wire/frame.h"
 
 #include <endian.h>
+#include <fcntl.h>
 #include <unistd.h>
 
 enum {
@@ -163,6 +164,29 @@ int frame_send(int fd, const Frame *frame, Wait wait, Error *err)
     }
     frame_encode(frame, &out);
     return io_write(fd, buffer_bytes(&out), wait, err);
+}
+
+int frame_send_piped(int fd, FrameType type, Field field, int pipe, size_t size, Wait wait, Error *err)
+{
+    struct __attribute__((packed)) {
+        FrameHeader frame;
+        FieldHeader field;
+    } head = {{htole16(FRAME_MAGIC), htole16((uint16_t)type), htole32((uint32_t)(sizeof(FieldHeader) + size))},
+              {(uint8_t)field, htole32((uint32_t)size)}};
+
+    if (io_write(fd, (Bytes){&head, sizeof head}, wait, err) < 0)
+        return -1;
+    while (size > 0) {
+        ssize_t length = splice(pipe, NULL, fd, NULL, size, 0);
+
+        if (length > 0)
+            size -= (size_t)length;
+        else if (errno != EAGAIN && errno != EINTR)
+            return error_system(err, "send");
+        else if (wait_fd(fd, POLLOUT, wait, err) < 0)
+            return -1;
+    }
+    return 0;
 }
 
 int frame_receive(int fd, Frame *frame, Wait wait, Error *err)

@@ -51,6 +51,7 @@ def test_a_file_goes_in_and_comes_out_unchanged(shared, directory, size):
     data, path = os.urandom(size), f"{directory}/made/on/the/way"
     assert shared.write(path, data) == {"bytes_written": size}
     assert shared.read(path) == shared.run("cat", path).stdout == data
+    assert shared.read(path, offset=4097, length=600_000) == data[4097:604_097]
 
 
 def test_an_upload_can_be_chunked(shared, directory):
