@@ -174,8 +174,11 @@ int adoption_take_strays(Control *control, Error *err)
 {
     AUTO_RECORDS Records strays = {0};
     int64_t room = MIN(room_left(control), STRAYS_AT_ONCE);
+    /* The time for which this worker was itself out of touch may have been the database's fault, and does not count. */
+    bool has_waited = clock_monotonic() - control->fleet->held_since >= PATIENCE;
 
-    if (room > 0 && store_list_strays(control->store, PATIENCE, (size_t)room, &strays, err) < 0)
+    if (room > 0 &&
+        store_list_strays(control->store, has_waited ? PATIENCE : clock_wall(), (size_t)room, &strays, err) < 0)
         return -1;
     for (size_t i = 0; i < strays.count; i++) {
         SandboxRecord *record = (SandboxRecord *)strays.items + i;

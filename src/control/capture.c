@@ -135,6 +135,8 @@ int job_checkpoint(Job *job, Error *err)
     }
     job->snapshot.origin = job->next.origin;
     job->next.origin = id;
+    if (job->machine)
+        fleet_note_holding(job->control, &job->next.tenant, id.text);
     job->snapshot.is_for_boot = json_is_true(json_object_get(arguments, "for_boot"));
     json_set(job->result, "snapshot_id", json_text(id.text));
     return 0;

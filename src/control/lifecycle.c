@@ -109,9 +109,7 @@ static int create(Job *job, Error *err)
     job->next.origin = source.snapshot.id;
     if (start_from(job, &source, err) < 0)
         return -1;
-    if (job->control->fleet)
-        store_note_holding(job->control->store, job->control->worker_id.text, job->next.tenant.text,
-                           snapshot_id ? snapshot_id : job->next.template, -1, &(Error){0});
+    fleet_note_holding(job->control, &job->next.tenant, snapshot_id ? snapshot_id : job->next.template);
     return 0;
 }
 

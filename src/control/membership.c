@@ -54,6 +54,12 @@ void fleet_note_failure(Control *control, const Error *why)
         control->fleet->has_doubts = true;
 }
 
+void fleet_note_holding(Control *control, const Id *tenant, const char *source)
+{
+    if (control->fleet)
+        store_note_holding(control->store, control->worker_id.text, tenant->text, source, -1, &(Error){0});
+}
+
 int64_t fleet_share_of(Control *control, const PoolRecord *pool)
 {
     const char *team = pool->team ? pool->team : "";

@@ -32,6 +32,8 @@ bool fleet_has_lease(const Control *control);
 void fleet_wait_for_lease(Control *control);
 /* After a failed write. If it may have been made, the records are soon read again. */
 void fleet_note_failure(Control *control, const Error *why);
+/* Has creates from this template or snapshot prefer this worker. It is only a hint, so it cannot fail. */
+void fleet_note_holding(Control *control, const Id *tenant, const char *source);
 /* How many of a pool's VMs are this worker's to keep, or -1 if the pool is not its team's. */
 int64_t fleet_share_of(Control *control, const PoolRecord *pool);
 
