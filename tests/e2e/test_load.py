@@ -1,4 +1,4 @@
-"""A full machine under churn, and tenants who take all they can. scripts/test --load runs the first at full size."""
+"""A full machine under churn, and tenants who take all they can. With --full-load the first runs at full size."""
 
 import contextlib
 import itertools
