@@ -66,6 +66,17 @@ def test_an_image_is_a_result(run, ending):
     assert base64.b64decode(shown.png).startswith(b"\x89PNG")
 
 
+def test_an_image_is_shown_as_a_result_though_a_desktops_viewer_is_installed(run):
+    execution = run("""
+from PIL import Image, ImageShow
+class Desktop(ImageShow.Viewer):
+    def show_image(self, image, **options):
+        return 1
+ImageShow._viewers.insert(-1, Desktop())  # where Pillow puts xdg-open
+Image.new('RGB', (2, 2)).show()""")
+    assert [bool(shown.png) for shown in execution.results] == [True]
+
+
 def test_lines_have_points_units_and_scales(chart):
     line = chart("""
 plt.plot([dt.date(2024, 1, day) for day in (1, 2, 3)], [1, np.nan, 100], label='load')

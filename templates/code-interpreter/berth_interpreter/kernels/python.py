@@ -20,7 +20,7 @@ from . import randomness
 from .capture import Capture
 from .variables import VariableReader, Variables
 
-LOADED_LATE = ("matplotlib.pyplot", "pandas.plotting._matplotlib", "PIL.ImageShow", "IPython.core.pylabtools")
+LOADED_LATE = ("matplotlib.pyplot", "pandas.plotting._matplotlib", "IPython.core.pylabtools")
 
 
 def preload() -> None:
@@ -70,6 +70,7 @@ class PythonKernel(IPythonKernel):
         super().__init__(**options)
         self._variables = VariableReader()
         self._hostname = ""
+        images.display_when_shown()
         images.display_when_saved()
         assert self.shell
         self.shell.events.register("post_execute", Capture().drain)

@@ -3,7 +3,12 @@ import os
 from typing import Any
 
 from IPython.display import display
-from PIL import Image
+from PIL import Image, ImageShow
+
+
+def display_when_shown() -> None:
+    """Pillow would sooner start a desktop's viewer, if some package has brought one."""
+    ImageShow.register(ImageShow.IPythonViewer(), 0)
 
 
 def display_when_saved() -> None:
