@@ -114,5 +114,6 @@ def test_another_user_is_sent_through_sudo_or_told_that_it_takes_root(program):
         (home / "sudo").chmod(0o755)
         result = berth.run(*words, user=NOBODY)
         options, command = (part.splitlines() for part in result.stdout.decode().split("--\n"))
-        assert sorted(options) == [f"--preserve-env={name}" for name in ("BERTH_DATA_DIR", "BERTH_DNS", "TOKEN")]
+        kept = ("BERTH_CONFIG", "BERTH_DATA_DIR", "BERTH_DNS", "BERTH_OFFLINE", "TOKEN")
+        assert sorted(options) == [f"--preserve-env={name}" for name in kept]
         assert command == [berth.program, *words] and "trying sudo" in result.stderr
