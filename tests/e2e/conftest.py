@@ -5,6 +5,7 @@ import fcntl
 import os
 import shlex
 import shutil
+import signal
 import socket
 import sys
 import tempfile
@@ -27,6 +28,8 @@ def pytest_addoption(parser):
 
 
 def pytest_sessionstart():
+    # A shell ignores SIGINT for what it runs in the background, and every program under test would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     if any(Path("/proc/net/route").read_text().splitlines()[1:]) or "lo" not in dict(socket.if_nameindex()).values():
         pytest.exit("these tests run only in a network namespace with no route: use scripts/test", returncode=2)
 

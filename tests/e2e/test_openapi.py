@@ -74,7 +74,7 @@ class Client:
         with self.open(name, body, **options) as (response, schema):
             if response.headers.get_content_type() == "text/event-stream":
                 return [self.check(event, schema) for event in read_events(response)]
-            if response.headers.get_content_type() == "text/plain":
+            if schema and response.headers.get_content_type() == "text/plain":
                 return self.check(response.read().decode(), schema)
             return self.check(json.load(response), schema) if schema else response.read()
 

@@ -23,7 +23,7 @@ class Cli:
 
     def start(self, *words, **options):
         streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        # A shell ignores SIGINT for what it runs in the background, as the tests may be.
+        # The tests may have inherited other ignored signals too, as from nohup.
         command = ["env", "--default-signal", self.program, *words]
         return subprocess.Popen(command, env=self.environment, **{**streams, **options})
 
