@@ -8,6 +8,7 @@ import pytest
 
 from cluster.checks import wait_for_warm
 from cluster.services import query
+from support.server import wait_until
 
 CREATES, QUIET_SECONDS = 8, 10
 LEASE = "30s"  # the default, since it sets how often a worker writes
@@ -53,6 +54,9 @@ def at_rest(fleet, what):
 def test_creates_and_running_sandboxes_cost_the_records_little_and_s3_nothing(fleet):
     api = fleet.api
     api.create().delete()
+    # A worker that has just started sweeps the bucket.
+    wait_until(lambda: fleet.query("SELECT 1 FROM chores WHERE kind = 'snapshots' AND tenant = 'default'"))
+    wait_until(lambda: not fleet.query("SELECT 1 FROM chores WHERE wishes > 0"))
     idle = at_rest(fleet, "a worker and an API pod")
     with measured(fleet, "a create from the cache", CREATES, idle) as restore:
         sandboxes = [api.create() for _ in range(CREATES)]

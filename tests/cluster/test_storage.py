@@ -99,12 +99,18 @@ def test_a_build_keeps_its_base_though_another_worker_deletes_it(fleet):
     import_image(here, "seed", root_with(b"seed"), **SMALL)
     seed = image_of(here, "seed")
     build = builds.begin(there, "grown", "FROM seed\nRUN cat /data >/grown", system=True, **SMALL)
-    wait_until(lambda: fleet.query("SELECT 1 FROM artifact_holds WHERE artifact = :'seed'", seed=seed))
+    held = "SELECT 1 FROM artifact_holds WHERE artifact = :'seed' AND worker = :'worker'"
+    wait_until(lambda: fleet.query(held, seed=seed, worker=fleet.workers[1].id))
     here.call("DELETE", "/v1/templates/seed")
     builds.follow(there, build).succeeded()
 
     # The system's copy is all that is left.
-    wait_until(lambda: not objects(fleet, "images", "default"))
+    try:
+        wait_until(lambda: not objects(fleet, "images", "default"))
+    finally:
+        print(objects(fleet, "images", "default"))
+        for table in ("artifacts", "artifact_holds", "artifact_keys", "chores", "deposits"):
+            print(table, fleet.query(f"SELECT * FROM {table}"))
     assert here.create(template="grown").read("/grown") == b"seed"
     wait_until(lambda: not [worker for worker in fleet.workers if seed in cached(worker, "images")])
 

@@ -1,3 +1,4 @@
+import shutil
 import subprocess
 
 import pytest
@@ -14,6 +15,8 @@ def test_sandboxes_of_an_earlier_build_go_on_under_this_one(pytestconfig, progra
     data_dir = new_data_dir()
     for file in data_dir.glob("state/records.db*"):
         file.unlink()
+    # The earlier build would want to make its own, and there is no network for that.
+    shutil.rmtree(data_dir / "parts/code-interpreter", ignore_errors=True)
     subprocess.run([previous, "setup", "--data-dir", data_dir, *vmm_options], check=True, env=clean_environment())
     server = Server(previous, data_dir, data_dir.parent / "server.log", vmm_options).start()
 
