@@ -25,7 +25,7 @@ const Option MAX_CPUS_OPTION = {"max-cpus", 0, "N", "the most vCPUs of one sandb
 const Option MAX_MEMORY_OPTION = {"max-memory", 0, "SIZE", "the most memory of one sandbox (default: the machine's)",
                                   NULL};
 const Option MAX_DISK_OPTION = {"max-disk", 0, "SIZE", "the largest disk of one sandbox", "128G"};
-const Option MAX_CONNECTIONS_OPTION = {"max-connections", 0, "N", "how many clients can be connected", "4096"};
+const Option MAX_CONNECTIONS_OPTION = {"max-connections", 0, "N", "how many clients can be connected", "4608"};
 const Option MEMORY_RESERVE_OPTION = {"memory-reserve", 0, "SIZE", "start no VM while the machine has less available",
                                       "256M"};
 const Option OUTPUT_LIMIT_OPTION = {"output-limit", 0, "SIZE", "how much of each command's output is kept", "256M"};

@@ -64,13 +64,20 @@ static int flush(HttpExchange *exchange, Error *err)
     return 0;
 }
 
-void http_trust(HttpExchange *exchange)
+int http_trust_as(HttpExchange *exchange, const char *party, Error *err)
 {
-    *exchange->is_expendable = false;
+    if (!exchange->keep_place(exchange->connection, party))
+        return error_set(err, ERROR_BUSY, "the server is nearly full, and %s has its share of the connections", party);
     if (exchange->is_forwarded && exchange->state == RESPONSE_NONE) {
         buffer_printf(&exchange->out, "HTTP/1.1 %d Processing\r\n\r\n", FORWARD_TRUSTED);
         flush(exchange, &(Error){0});
     }
+    return 0;
+}
+
+void http_trust(HttpExchange *exchange)
+{
+    http_trust_as(exchange, NULL, &(Error){0});
 }
 
 int http_allow_body(HttpExchange *exchange, Error *err)

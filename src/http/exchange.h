@@ -36,7 +36,10 @@ typedef struct {
     uint64_t peer;  /* the client's IPv4 address, or its IPv6 network */
     Buffer headers; /* for the response */
     Buffer out;
-    atomic_bool *is_expendable;
+
+    /* The server's. False if the party, which may be null, has its share of the connections already. */
+    bool (*keep_place)(void *connection, const char *party);
+    void *connection;
 
     /* See forward.h. */
     bool is_forwarded, has_records, is_handed_over;
@@ -46,6 +49,8 @@ typedef struct {
 
 /* Says that the client has proved who it is. Until then, a full server may cut the connection to make room. */
 void http_trust(HttpExchange *exchange);
+/* The same, for a client that is one of several parties. ERROR_BUSY if that party would leave the others no room. */
+int http_trust_as(HttpExchange *exchange, const char *party, Error *err);
 
 /* Tells a client that asks before it sends its body to go on. */
 int http_allow_body(HttpExchange *exchange, Error *err);

@@ -5,6 +5,7 @@
 #include <sys/eventfd.h>
 #include <sys/queue.h>
 
+#include "base/id.h"
 #include "base/socket.h"
 #include "base/text.h"
 #include "http/http2.h"
@@ -17,6 +18,7 @@ enum {
     ACCEPT_PAUSE = 20,
     UNSENT_MAX = 256 * 1024, /* so that a slow reader's progress shows soon */
     KEEPALIVE_IDLE_SECONDS = 60,
+    SHARE_FACTOR = 8, /* a party may keep this many places for each that is left */
 };
 
 typedef struct Connection {
@@ -24,8 +26,8 @@ typedef struct Connection {
     HttpServer *server;
     Stream stream;
     uint64_t peer;
-    atomic_bool is_expendable;
-    bool is_cut;
+    bool is_expendable, is_cut;
+    Id party; /* that keeps this place */
 
     /* An HTTP/2 stream keeps its place until both its handler and its connection are done with it. */
     int holders;
@@ -87,6 +89,35 @@ static bool begin_waiting(Connection *connection)
     return !connection->is_cut;
 }
 
+static bool has_its_share_locked(const Connection *asking, const char *party)
+{
+    const HttpServer *server = asking->server;
+    size_t most = server->config.connections_max, own = 0, kept = 0;
+
+    if (server->count * (SHARE_FACTOR + 1) < most * SHARE_FACTOR)
+        return false;
+    for (const Connection *other = TAILQ_FIRST(&server->connections); other; other = TAILQ_NEXT(other, link)) {
+        if (other != asking && !other->is_expendable && !other->is_cut) {
+            kept++;
+            own += text_equal(other->party.text, party);
+        }
+    }
+    return own > 0 && own + kept * SHARE_FACTOR >= most * SHARE_FACTOR;
+}
+
+static bool keep_place(void *context, const char *party)
+{
+    Connection *connection = context;
+
+    LOCK(&connection->server->lock);
+
+    if (party && has_its_share_locked(connection, party))
+        return false;
+    connection->is_expendable = false;
+    connection->party = id_of(party ? party : "");
+    return true;
+}
+
 static void refuse_head(const HttpServerConfig *config, HttpExchange *exchange, Error *why)
 {
     if (why->kind == ERROR_TIMEOUT)
@@ -108,7 +139,8 @@ static bool serve_request(Connection *connection, HttpReader *reader, int64_t id
                              .head = &reader->head,
                              .is_tls = config->tls != NULL,
                              .peer = connection->peer,
-                             .is_expendable = &connection->is_expendable};
+                             .keep_place = keep_place,
+                             .connection = connection};
     Error err;
 
     if (!begin_waiting(connection) ||

@@ -1,7 +1,8 @@
 /*
  * An HTTP server with a thread per connection, and over TLS also per HTTP/2 stream, which counts as a connection. When
  * it is full, a new connection takes the place of the one that has gone longest without a request that its handler
- * trusts, so clients with no key cannot keep others out.
+ * trusts, so clients with no key cannot keep others out. Nor can one party of those that have one: alone it keeps eight
+ * places in nine, and each further party as much of what is left.
  */
 #pragma once
 

@@ -104,7 +104,7 @@ void ingress_serve(Control *control, HttpExchange *exchange, const PortHost *hos
 
     grant.is_outsider = true;
     if (result == 0 && !grant.is_public)
-        http_trust(exchange);
+        result = http_trust_as(exchange, grant.caller.tenant.text, &err);
     if (result < 0 || ingress_relay(exchange, &grant, &(RelayOptions){0}, &err) < 0)
         ingress_refuse(exchange, &host->sandbox, host->port, &err);
     observation_end(&observation, NULL, "*");

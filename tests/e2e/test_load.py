@@ -177,6 +177,21 @@ def test_a_tenants_flood_of_creates_does_not_hold_up_anothers(start_server):
     server.delete_sandboxes(modest)
 
 
+def test_a_tenant_that_takes_all_the_connections_it_can_leaves_another_some(start_server):
+    server = start_server("--max-connections", "18")
+    greedy, modest = tenant(server, "greedy"), tenant(server, "modest")
+    sandbox = greedy.create(resources=SMALL)
+    session = sandbox.command("sh", "-c", "echo waiting; sleep 600")
+    with contextlib.ExitStack() as stack:
+        for _ in range(16):
+            read_until(stack.enter_context(greedy.attach(session)), b"waiting\n")
+        greedy.request("GET", "/v1/sandboxes").refusal(429, "its share")
+        assert modest.create(resources=SMALL).sh("echo served") == "served"
+    wait_until(lambda: greedy.request("GET", "/v1/sandboxes").status == 200)
+    server.delete_sandboxes(greedy)
+    server.delete_sandboxes(modest)
+
+
 BURNERS = {
     "processor": "for i in 1 2 3 4; do yes >/dev/null & done; echo burning; wait",
     "disk": "echo burning; while :; do dd if=/dev/urandom of=fill bs=1M count=32 conv=fsync 2>/dev/null; done",

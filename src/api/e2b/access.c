@@ -22,9 +22,9 @@ static int check_key(E2bRequest *request, Error *err)
 
     if (!key && !(key = http_credentials(head, "Bearer")))
         return error_set(err, ERROR_UNAUTHORIZED, "send an API key as X-API-Key (berth env)");
-    if (key_authenticate(request->caller.control, key, &request->caller, err) < 0)
+    if (key_authenticate(request->caller.control, key, &request->caller, err) < 0 ||
+        http_trust_as(request->exchange, request->caller.tenant.text, err) < 0)
         return -1;
-    http_trust(request->exchange);
     if (named && (request->sandbox = e2b_native_id(named), !id_is_set(&request->sandbox)))
         return error_set(err, ERROR_NOT_FOUND, "sandbox \"%.80s\" not found", named);
     return 0;
@@ -141,7 +141,8 @@ int e2b_authenticate(E2bRequest *request, Error *err)
     if (check_data_access(request, err) < 0 ||
         sandbox_find_owner(request->caller.control, &request->sandbox, &request->caller, err) < 0)
         return -1;
-    if (access != E2B_TOKEN_OR_ID || request->has_token)
-        http_trust(request->exchange);
+    if ((access != E2B_TOKEN_OR_ID || request->has_token) &&
+        http_trust_as(request->exchange, request->caller.tenant.text, err) < 0)
+        return -1;
     return read_user(request, err);
 }

@@ -107,10 +107,9 @@ int e2b_take_build_files(E2bRequest *request, Error *err)
     const char *permit = e2b_query(request, "permit");
     Id id;
 
-    if (upload_check_permit(request->caller.control, permit ? permit : "", &request->caller, &id, err) < 0)
-        return -1;
-    http_trust(request->exchange);
-    if (upload_store(&request->caller, &id, read_piece, request->exchange, err) < 0)
+    if (upload_check_permit(request->caller.control, permit ? permit : "", &request->caller, &id, err) < 0 ||
+        http_trust_as(request->exchange, request->caller.tenant.text, err) < 0 ||
+        upload_store(&request->caller, &id, read_piece, request->exchange, err) < 0)
         return -1;
     return e2b_reply(request, 200, json_object(), err);
 }

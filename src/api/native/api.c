@@ -60,8 +60,7 @@ static int authenticate(Request *request, Error *err)
         return error_set(err, ERROR_UNAUTHORIZED, "send an API key as \"Authorization: Bearer KEY\"");
     if (key_authenticate(request->caller.control, key, &request->caller, err) < 0)
         return -1;
-    http_trust(request->exchange);
-    return 0;
+    return http_trust_as(request->exchange, request->caller.tenant.text, err);
 }
 
 static int read_body(Request *request, size_t limit, Error *err)

@@ -84,8 +84,8 @@ int stream_session(Request *request, Error *err)
     if (!token)
         return error_set(err, ERROR_UNAUTHORIZED, "send the session's attach token as \"Authorization: Bearer TOKEN\"");
     if (session_authenticate(request->caller.control, request_parameter(request, "session_id"), token, &session, err) <
-        0)
+            0 ||
+        http_trust_as(request->exchange, session.tenant.text, err) < 0)
         return -1;
-    http_trust(request->exchange);
     return stream(request, &session, 200, NULL, err);
 }

@@ -35,9 +35,9 @@ static int admit(Request *request, PortGrant *grant, Error *err)
 
     if (!token)
         return error_set(err, ERROR_UNAUTHORIZED, "send the session's attach token as \"Authorization: Bearer TOKEN\"");
-    if (session_authenticate(control, request_parameter(request, "session_id"), token, &session, err) < 0)
+    if (session_authenticate(control, request_parameter(request, "session_id"), token, &session, err) < 0 ||
+        http_trust_as(request->exchange, session.tenant.text, err) < 0)
         return -1;
-    http_trust(request->exchange);
     return port_admit_session(control, &session, grant, err);
 }
 

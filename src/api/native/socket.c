@@ -233,8 +233,7 @@ static int authenticate(Peer *peer, const char *token, Error *err)
     if (session_authenticate(request->caller.control, request_parameter(request, "session_id"), token, &peer->session,
                              err) < 0)
         return -1;
-    http_trust(request->exchange);
-    return 0;
+    return http_trust_as(request->exchange, peer->session.tenant.text, err);
 }
 
 static int read_first_frame(Peer *peer, const char **code, Error *err)
