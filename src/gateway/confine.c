@@ -71,8 +71,9 @@ static const int ALLOWED[] = {
     SCMP_SYS(restart_syscall),
     SCMP_SYS(exit),
     SCMP_SYS(exit_group),
-#ifdef __SANITIZE_ADDRESS__
+#if defined __SANITIZE_ADDRESS__ || defined __SANITIZE_THREAD__
     SCMP_SYS(prlimit64),
+    SCMP_SYS(nanosleep),
 #endif
 };
 

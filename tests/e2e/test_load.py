@@ -193,9 +193,9 @@ def test_a_tenant_that_takes_all_the_connections_it_can_leaves_another_some(star
 
 
 BURNERS = {
-    "processor": "for i in 1 2 3 4; do yes >/dev/null & done; echo burning; wait",
-    "disk": "echo burning; while :; do dd if=/dev/urandom of=fill bs=1M count=32 conv=fsync 2>/dev/null; done",
-    "network": "echo burning; while :; do getent hosts $RANDOM.example; : 3<>/dev/tcp/$BURNT/80; done 2>/dev/null",
+    "processor": "yes >/dev/null & yes >/dev/null & yes >/dev/null & yes >/dev/null",
+    "disk": "while :; do dd if=/dev/urandom of=fill bs=1M count=32 conv=fsync 2>/dev/null; done",
+    "network": "for i in {1..20000}; do getent hosts $i.example; : 3<>/dev/tcp/$BURNT/80; done 2>/dev/null",
 }
 
 
@@ -206,5 +206,6 @@ def test_guests_that_burn_all_they_can_leave_another_its_turn(start_server, netw
         for script in BURNERS.values():
             burner = greedy.create(resources=SMALL, env={"BURNT": HOST})
             stack.callback(burner.delete)
-            read_until(stack.enter_context(burner.stream("bash", "-c", script)), b"burning\n")
+            frames = stack.enter_context(burner.stream("timeout", "600", "bash", "-c", f"echo burning; {script}"))
+            read_until(frames, b"burning\n")
         assert churn(server.api, 0) == len(LIVES)
