@@ -207,12 +207,15 @@ static bool has_room(Control *control)
            !control->is_stopping;
 }
 
-/* A snapshot's processes must not run before it is claimed, so only a template with none is warmed. */
+/*
+ * A snapshot's processes must not run before it is claimed, so only a template with none is warmed. Its name here is
+ * not the one that it booted with, so that taking a new name is warm too.
+ */
 static int add_spare(Control *control, const PoolRecord *pool, const Source *source, const Id *id, Error *err)
 {
     bool is_template = !id_is_set(&source->snapshot.id) && !start_is_wanted(source->config);
     WarmUp warm_up = warm_up_of(source->config);
-    AUTO(machine_destroy) Machine *machine = source_start(control, source, NULL, is_template ? "sandbox" : NULL, err);
+    AUTO(machine_destroy) Machine *machine = source_start(control, source, NULL, is_template ? "spare" : NULL, err);
 
     if (!machine || (is_template && machine_warm_up(machine, &warm_up, err) < 0) || machine_pause(machine, err) < 0)
         return -1;
