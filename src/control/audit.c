@@ -48,8 +48,33 @@ static int trim(Database *store, const Id *sandbox, const Tail *tail, Error *err
     return 0;
 }
 
-/* As many of the entries as one transaction may take. */
-static int append(Database *store, const Id *tenant, const Id *sandbox, const json_t *entries, size_t first, Error *err)
+/* As many entries as one transaction may take, ready for the records. */
+typedef struct {
+    Strings texts;
+    LoggedVerdict verdicts[ENTRIES_PER_TRANSACTION];
+} Batch;
+
+static void batch_free(Batch *batch)
+{
+    strings_free(&batch->texts);
+}
+
+static void batch_fill(Batch *batch, const json_t *entries, size_t first)
+{
+    AUTO_BUFFER Buffer text = {0};
+
+    for (size_t i = 0; i < MIN(json_array_size(entries) - first, ENTRIES_PER_TRANSACTION); i++) {
+        const json_t *entry = json_array_get(entries, first + i);
+        int index = text_index(LOGGED_VERDICT_NAMES, json_get_text(entry, "verdict"));
+
+        text.size = 0;
+        json_append(&text, entry);
+        strings_add(&batch->texts, buffer_text(&text));
+        batch->verdicts[i] = index < 0 ? LOGGED_FAILED : (LoggedVerdict)index;
+    }
+}
+
+static int append(Database *store, const Id *tenant, const Id *sandbox, const Batch *batch, Error *err)
 {
     AUTO(sql_rollback) Database *transaction = sql_begin_for(store, tenant->text, err);
     int found = transaction ? store_find_egress_log(store, tenant->text, sandbox->text, 0, err) : -1;
@@ -57,13 +82,11 @@ static int append(Database *store, const Id *tenant, const Id *sandbox, const js
 
     if (found <= 0 || find_tail(store, sandbox, &tail, err) < 0)
         return found == 0 ? 0 : -1;
-    for (size_t i = first; i < MIN(json_array_size(entries), first + ENTRIES_PER_TRANSACTION); i++) {
-        json_t *entry = json_array_get(entries, i);
-        int index = text_index(LOGGED_VERDICT_NAMES, json_get_text(entry, "verdict"));
-        LoggedVerdict verdict = index < 0 ? LOGGED_FAILED : (LoggedVerdict)index;
-        EgressEntryRecord record = {*sandbox, ++tail.sequence, verdict, ++tail.ordinals[verdict], entry};
+    for (size_t i = 0; i < batch->texts.count; i++) {
+        LoggedVerdict verdict = batch->verdicts[i];
+        EgressEntryRecord place = {*sandbox, ++tail.sequence, verdict, ++tail.ordinals[verdict], NULL};
 
-        if (table_put(store, &EGRESS_ENTRIES, &record, err) < 0)
+        if (store_add_egress_entry(store, &place, batch->texts.items[i], err) < 0)
             return -1;
     }
     return trim(store, sandbox, &tail, err) < 0 ? -1 : sql_commit(TAKE(transaction), err);
@@ -77,9 +100,13 @@ void audit_record(void *context, const Id *tenant, const Id *id, const json_t *e
 
     telemetry_count_egress(entries);
     for (size_t first = 0; first < json_array_size(entries); first += ENTRIES_PER_TRANSACTION) {
+        __attribute__((cleanup(batch_free))) Batch batch = {0};
+
+        batch_fill(&batch, entries, first);
+
         int64_t began = clock_monotonic_ns();
 
-        if (append(control->store, tenant, id, entries, first, &err) < 0) {
+        if (append(control->store, tenant, id, &batch, &err) < 0) {
             log_error("sandbox %s: %zu entries of its egress log are lost: %s", id->text,
                       json_array_size(entries) - first, err.message);
             return;

@@ -121,6 +121,8 @@ static void make_contexts(void)
     accepting = new_context(TLS_server_method());
     SSL_CTX_set_alpn_select_cb(accepting, on_protocols, NULL);
     connecting = new_context(TLS_client_method());
+    SSL_CTX_set_read_ahead(connecting, true);
+    SSL_CTX_set_default_read_buffer_len(connecting, SIDE_BUFFER_SIZE);
     SSL_CTX_set_verify(connecting, SSL_VERIFY_PEER, NULL);
     SSL_CTX_set_cert_verify_callback(connecting, verify_chain, NULL);
 }

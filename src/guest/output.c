@@ -411,8 +411,8 @@ static void encode_records(Reader *reader, const Segment *segment, Bytes records
             frame_put_number(frame, FIELD_STREAM, record->stream);
             frame_put_number(frame, FIELD_OFFSET, offset + seen);
             frame_put_number(frame, FIELD_SEQUENCE, sequence);
-            frame_put_bytes(frame, FIELD_DATA, (Bytes){(const char *)(record + 1) + seen, record->size - seen});
-            frame_encode(frame, frames);
+            frame_encode_with(frame, FIELD_DATA, (Bytes){(const char *)(record + 1) + seen, record->size - seen},
+                              frames);
         }
         offset += record->size;
         position += sizeof *record + record->size;

@@ -83,6 +83,14 @@ int store_set_network_policy(Database *store, const char *sandbox, const json_t 
                   VALUES(TEXT(sandbox), TEXT(policy ? buffer_text(&text) : NULL), NUMBER(clock_wall())), err);
 }
 
+int store_add_egress_entry(Database *store, const EgressEntryRecord *place, const char *text, Error *err)
+{
+    return change(store, "INSERT INTO egress_entries VALUES ($1, $2, $3, $4, $5)",
+                  VALUES(TEXT(place->sandbox.text), NUMBER(place->sequence), TEXT(LOGGED_VERDICT_NAMES[place->verdict]),
+                         NUMBER(place->ordinal), TEXT(text)),
+                  err);
+}
+
 int store_last_egress_sequence(Database *store, const char *sandbox, int64_t *sequence, Error *err)
 {
     return sql_run(store, "SELECT COALESCE(MAX(sequence), 0) FROM egress_entries WHERE sandbox = $1",

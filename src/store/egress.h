@@ -52,6 +52,8 @@ typedef struct {
 } EgressEntryRecord;
 
 DECLARE_RECORD(EgressEntryRecord, egress_entry_record, EGRESS_ENTRIES)
+/* The entry is given as `text`, so that a transaction need not be held while it is written out. */
+int store_add_egress_entry(Database *store, const EgressEntryRecord *place, const char *text, Error *err);
 /* These give 0 for a log that has none. */
 int store_last_egress_sequence(Database *store, const char *sandbox, int64_t *sequence, Error *err);
 int store_last_egress_ordinal(Database *store, const char *sandbox, LoggedVerdict verdict, int64_t *ordinal,

@@ -31,12 +31,17 @@ void frame_reset(Frame *frame, FrameType type)
     frame->fields.size = 0;
 }
 
-void frame_put_bytes(Frame *frame, Field field, Bytes value)
+static void append_field(Buffer *out, Field field, Bytes value)
 {
     FieldHeader header = {(uint8_t)field, htole32((uint32_t)value.size)};
 
-    buffer_append(&frame->fields, &header, sizeof header);
-    buffer_append(&frame->fields, value.data, value.size);
+    buffer_append(out, &header, sizeof header);
+    buffer_append(out, value.data, value.size);
+}
+
+void frame_put_bytes(Frame *frame, Field field, Bytes value)
+{
+    append_field(&frame->fields, field, value);
 }
 
 ssize_t frame_put_file(Frame *frame, Field field, int fd, size_t most, off_t offset)
@@ -147,6 +152,16 @@ void frame_encode(const Frame *frame, Buffer *out)
 
     buffer_append(out, &header, sizeof header);
     buffer_append(out, frame->fields.data, frame->fields.size);
+}
+
+void frame_encode_with(const Frame *frame, Field field, Bytes value, Buffer *out)
+{
+    FrameHeader header = header_of(frame);
+
+    header.size = htole32((uint32_t)(frame->fields.size + sizeof(FieldHeader) + value.size));
+    buffer_append(out, &header, sizeof header);
+    buffer_append(out, frame->fields.data, frame->fields.size);
+    append_field(out, field, value);
 }
 
 int frame_send(int fd, const Frame *frame, Wait wait, Error *err)

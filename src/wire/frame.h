@@ -43,6 +43,8 @@ bool frame_next_number(const Frame *frame, Field field, size_t *position, uint64
 
 /* Appends the frame as it travels, for a sender that writes several at once. */
 void frame_encode(const Frame *frame, Buffer *out);
+/* The same with one more field, whose value is copied only once. */
+void frame_encode_with(const Frame *frame, Field field, Bytes value, Buffer *out);
 int frame_send(int fd, const Frame *frame, Wait wait, Error *err);
 /* Sends a frame of one field, without copying its value, which is the `size` bytes that wait in the pipe. */
 int frame_send_piped(int fd, FrameType type, Field field, int pipe, size_t size, Wait wait, Error *err);

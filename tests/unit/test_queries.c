@@ -232,12 +232,12 @@ TEST(a_secret_is_found_in_any_letter_case)
 TEST(an_egress_log_outlives_its_sandbox_until_it_expires)
 {
     AUTO(database_close) Database *store = open_store();
-    AUTO(json_decref) json_t *entry = json_object();
     Error err;
 
     put_sandbox(.id = {"a"});
     for (int64_t i = 1; i <= 3; i++)
-        put(EGRESS_ENTRIES, (EgressEntryRecord){{"a"}, i, LOGGED_DENIED, i, entry});
+        assert_gives(store_add_egress_entry(store, &(EgressEntryRecord){{"a"}, i, LOGGED_DENIED, i, NULL}, "{}", &err),
+                     1);
     assert_counts(store_last_egress_sequence(store, "a", &number, &err), 3);
     assert_counts(store_last_egress_ordinal(store, "a", LOGGED_ALLOWED, &number, &err), 0);
     assert_gives(store_trim_egress_entries(store, "a", LOGGED_DENIED, 1, &err), 1);
