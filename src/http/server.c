@@ -89,6 +89,26 @@ static bool begin_waiting(Connection *connection)
     return !connection->is_cut;
 }
 
+/* A trusted stream keeps its connection, and so all the other streams of that. */
+static const Connection *find_trusted_stream_locked(const Connection *connection)
+{
+    const Connection *stream = LIST_FIRST(&connection->streams);
+
+    while (stream && stream->is_expendable)
+        stream = LIST_NEXT(stream, sibling);
+    return stream;
+}
+
+/* Its own, and those of its streams that nobody is charged for. */
+static size_t count_places_locked(const Connection *connection)
+{
+    size_t count = 1;
+
+    for (const Connection *stream = LIST_FIRST(&connection->streams); stream; stream = LIST_NEXT(stream, sibling))
+        count += stream->is_expendable;
+    return count;
+}
+
 static bool has_its_share_locked(const Connection *asking, const char *party)
 {
     const HttpServer *server = asking->server;
@@ -97,12 +117,21 @@ static bool has_its_share_locked(const Connection *asking, const char *party)
     if (server->count * (SHARE_FACTOR + 1) < most * SHARE_FACTOR)
         return false;
     for (const Connection *other = TAILQ_FIRST(&server->connections); other; other = TAILQ_NEXT(other, link)) {
-        if (other != asking && !other->is_expendable && !other->is_cut) {
-            kept++;
-            own += text_equal(other->party.text, party);
-        }
+        const Connection *keeper = other->is_expendable ? find_trusted_stream_locked(other) : other;
+        size_t places = keeper && other != asking && !other->is_cut ? count_places_locked(other) : 0;
+
+        kept += places;
+        own += places > 0 && text_equal(keeper->party.text, party) ? places : 0;
     }
     return own > 0 && own + kept * SHARE_FACTOR >= most * SHARE_FACTOR;
+}
+
+static bool may_open_stream(const Connection *parent)
+{
+    LOCK(&parent->server->lock);
+    const Connection *keeper = find_trusted_stream_locked(parent);
+
+    return !keeper || !id_is_set(&keeper->party) || !has_its_share_locked(keeper, keeper->party.text);
 }
 
 static bool keep_place(void *context, const char *party)
@@ -192,14 +221,10 @@ static void cut_locked(Connection *connection)
     connection->is_cut = true;
 }
 
-/* Streams go with their connection, and one that is trusted keeps it. */
+/* Streams go with their connection. */
 static bool is_expendable_locked(const Connection *connection)
 {
-    for (const Connection *stream = LIST_FIRST(&connection->streams); stream; stream = LIST_NEXT(stream, sibling)) {
-        if (!stream->is_expendable)
-            return false;
-    }
-    return connection->is_expendable && !connection->is_stream;
+    return connection->is_expendable && !connection->is_stream && !find_trusted_stream_locked(connection);
 }
 
 /* True if there is room for one more, after taking it from an expendable connection if need be. */
@@ -284,7 +309,7 @@ static int open_stream(void *context, void **handle)
     int ends[2];
     Error err;
 
-    if (!begin_waiting(parent) || !make_room(parent->server, parent) ||
+    if (!begin_waiting(parent) || !may_open_stream(parent) || !make_room(parent->server, parent) ||
         socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, ends) < 0)
         return -1;
     *handle = connection_new(parent->server, ends[1], parent);
