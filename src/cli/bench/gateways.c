@@ -31,6 +31,8 @@ typedef struct {
     int network;
     uint16_t port;
     SSL_CTX *tls;
+    Client *client; /* of the server that keeps the way's log, if one does */
+    Id sandbox;
 } Way;
 
 #define AUTO_WAY __attribute__((cleanup(way_close)))
@@ -84,11 +86,17 @@ static int fetch_small_ones(void *context, size_t index, Error *err)
 static int rate_requests(void *context, double *rate, Error *err)
 {
     const Way *way = context;
-    double elapsed;
-    int result = at_once(fetch_small_ones, context, CONNECTIONS, clock_monotonic_ns(), &elapsed, err);
+    int64_t start = clock_monotonic_ns();
+    double unlogged;
 
-    *rate = per_second(way->scale->requests, elapsed);
-    return result;
+    if (at_once(fetch_small_ones, context, CONNECTIONS, start, &unlogged, err) < 0)
+        return -1;
+    /* Reading the log waits for the entries that are still on their way to it. */
+    if (way->client && client_discard(client_call(way->client, "GET", NULL, err, "/v1/sandboxes/%s/egress-log?limit=1",
+                                                  way->sandbox.text)) < 0)
+        return -1;
+    *rate = per_second(way->scale->requests, milliseconds_since(start));
+    return 0;
 }
 
 static json_t *policy_for(const Job *job)
@@ -125,9 +133,8 @@ static int admit_client(int network, Error *err)
 static int open_ways(Bench *bench, const Job *job, Way *gateway, Way *nginx, Error *err)
 {
     const char *authority = job->opens_tls ? DIR_RIG "/" FILE_AUTHORITY : FILE_OUTSIDE_AUTHORITY;
-    Id sandbox;
 
-    if (api_create(&bench->rig.client, policy_for(job), &sandbox, err) < 0 ||
+    if (api_create(gateway->client, policy_for(job), &gateway->sandbox, err) < 0 ||
         (gateway->network = rig_open_network(&bench->rig, err)) < 0 || admit_client(gateway->network, err) < 0 ||
         !(gateway->tls = tls_client_context(authority, err)) || (nginx->network = namespace_open(err)) < 0)
         return -1;
@@ -140,8 +147,8 @@ static int compare(Bench *bench, const Job *job, Error *err)
         const char *name, *unit;
         Trial *trial;
     } loads[] = {{"bytes", "MiB/s", rate_bytes}, {"requests", "1/s", rate_requests}};
-    AUTO_WAY Way gateway = {&bench->scale, job, -1, PORT_ORIGIN, NULL};
-    AUTO_WAY Way nginx = {&bench->scale, job, -1, job->nginx_port, NULL};
+    AUTO_WAY Way gateway = {&bench->scale, job, -1, PORT_ORIGIN, .client = &bench->rig.client};
+    AUTO_WAY Way nginx = {&bench->scale, job, -1, job->nginx_port, .client = NULL};
 
     if (open_ways(bench, job, &gateway, &nginx, err) < 0)
         return -1;
