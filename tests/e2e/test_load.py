@@ -11,15 +11,20 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
+import h2.errors
+import h2.events
 import pytest
 
 from support.api import Api, Result, Sandbox, read_until
+from support.http2 import Connection
 from support.network import HOST
 from support.server import clean_environment, wait_until
+from support.site import SelfSignedServer
 
 SMALL = {"vcpu": 1, "memory_mib": 256, "disk_mib": 512}
 AWAKE = {"idle_timeout": "7200s"}
 CHURNERS = 3
+FLOODERS, FLOOD_REQUESTS_MAX = 16, 20_000
 STARTS_AT_ONCE = 4 * os.cpu_count()
 MIB = 1024 * 1024
 
@@ -41,7 +46,7 @@ def scale(pytestconfig):
 def tenant(server, name):
     command = [server.program, "key", "create", "--tenant", name, "--data-dir", server.data_dir]
     printed = subprocess.run(command, capture_output=True, text=True, check=True, env=clean_environment()).stdout
-    return Api(server.api.url, re.search("e2b_[0-9a-f]+", printed).group())
+    return Api(server.api.url, re.search("e2b_[0-9a-f]+", printed).group(), server.api.tls)
 
 
 def in_parallel(count, work, items):
@@ -98,11 +103,15 @@ def disk_use(path):
     return int(subprocess.run(["du", "-sB1", path], capture_output=True, text=True).stdout.split()[0])
 
 
+def long_lived(server):
+    return [Path(f"/proc/{pid}") for pid in (server.monitor.pid, server.pid)]
+
+
 def holdings(server):
     """The records are left out: they keep each operation for a day."""
     status, state = Path(f"/proc/{server.pid}/status").read_text(), server.data_dir / "state"
     return {
-        "descriptors": len(list(Path(f"/proc/{server.pid}/fd").iterdir())),
+        "descriptors": sum(len(list((process / "fd").iterdir())) for process in long_lived(server)),
         "threads": int(re.search(r"Threads:\s*(\d+)", status)[1]),
         "keepers": len(server.children("berth-keeper")),
         "machines": len(list((state / "machines").iterdir())),
@@ -112,7 +121,8 @@ def holdings(server):
 
 
 def heap(server):
-    return int(re.search(r"RssAnon:\s*(\d+)", Path(f"/proc/{server.pid}/status").read_text())[1]) * 1024
+    statuses = [(process / "status").read_text() for process in long_lived(server)]
+    return sum(int(re.search(r"RssAnon:\s*(\d+)", status)[1]) for status in statuses) * 1024
 
 
 def settle(server, machines):
@@ -192,6 +202,42 @@ def test_a_tenant_that_takes_all_the_connections_it_can_leaves_another_some(star
     server.delete_sandboxes(modest)
 
 
+def test_a_tenant_is_charged_for_the_http2_connections_that_its_streams_keep(program, new_data_dir, vmm_options):
+    server = SelfSignedServer(program, new_data_dir(), [*vmm_options, "--max-connections", "18"]).start()
+    greedy, modest = tenant(server, "greedy"), tenant(server, "modest")
+    endless, key = f"{greedy.create(resources=SMALL).path}/metrics-stream", [("x-api-key", greedy.key)]
+    with contextlib.ExitStack() as stack:
+        connections, statuses = [], []
+        for _ in range(9):
+            connections.append(last := stack.enter_context(Connection(greedy, server.trust())))
+            statuses.append(last.status(last.request(endless, headers=key)))
+        assert statuses == [200] * 8 + [429]
+        for _ in range(2):
+            connections[0].request("/openapi.json", end_stream=False)
+        assert connections[0].expect(h2.events.StreamReset).error_code == h2.errors.ErrorCodes.REFUSED_STREAM
+        assert modest.list_all("/v1/sandboxes") == []
+    wait_until(lambda: greedy.request("GET", "/v1/sandboxes").status == 200)
+    server.delete_sandboxes(greedy)
+    server.remove()
+
+
+def test_a_tenants_flood_of_small_requests_leaves_another_its_turn(start_server):
+    server = start_server()
+    greedy = tenant(server, "greedy")
+    server.api.create(resources=SMALL).delete()
+    with ThreadPoolExecutor(FLOODERS + 1) as threads:
+        lives = threads.submit(churn, server.api, 0)
+
+        def flood(_):
+            """Gives the statuses that it got while the other tenant worked."""
+            rounds = itertools.takewhile(lambda _: not lives.done(), range(FLOOD_REQUESTS_MAX))
+            return [greedy.request("GET", "/v1/sandboxes").status for _ in rounds]
+
+        floods = list(threads.map(flood, range(FLOODERS)))
+    lives.result()
+    assert all(set(statuses) == {200} and len(statuses) < FLOOD_REQUESTS_MAX for statuses in floods)
+
+
 BURNERS = {
     "processor": "yes >/dev/null & yes >/dev/null & yes >/dev/null & yes >/dev/null",
     "disk": "while :; do dd if=/dev/urandom of=fill bs=1M count=32 conv=fsync 2>/dev/null; done",
@@ -203,9 +249,10 @@ def test_guests_that_burn_all_they_can_leave_another_its_turn(start_server, netw
     server = start_server(variables=network.settings)
     greedy = tenant(server, "greedy")
     with contextlib.ExitStack() as stack:
-        for script in BURNERS.values():
-            burner = greedy.create(resources=SMALL, env={"BURNT": HOST})
+        burners = [greedy.create(resources=SMALL, env={"BURNT": HOST}) for _ in BURNERS]
+        for burner, script in zip(burners, BURNERS.values(), strict=True):
             stack.callback(burner.delete)
             frames = stack.enter_context(burner.stream("timeout", "600", "bash", "-c", f"echo burning; {script}"))
             read_until(frames, b"burning\n")
-        assert churn(server.api, 0) == len(LIVES)
+        churn(server.api, 0)
+        assert [len(greedy.list_all(f"{burner.path}/processes")) for burner in burners] == [1] * len(burners)
