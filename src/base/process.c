@@ -27,6 +27,10 @@ pid_t process_clone(uint64_t flags, int cgroup_fd, int *pidfd)
         .cgroup = (uint64_t)MAX(cgroup_fd, 0),
     };
 
+#ifdef __SANITIZE_THREAD__
+    /* This waits for the sanitizer's own thread to have started. Else the child would, for ever, to change its user. */
+    (void)!setresgid((gid_t)-1, (gid_t)-1, (gid_t)-1);
+#endif
     return (pid_t)syscall(SYS_clone3, &arguments, sizeof arguments);
 }
 

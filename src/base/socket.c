@@ -4,7 +4,9 @@
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <sys/ioctl.h>
+#include <sys/syscall.h>
 #include <sys/un.h>
+#include <unistd.h>
 
 #include "base/text.h"
 
@@ -50,9 +52,10 @@ void socket_wait_delivered(int fd, Wait wait)
         pause = MIN(2 * pause, DELIVERY_PAUSE_MAX);
 }
 
+/* Not through the C library, where ThreadSanitizer would take it for a new socket, and a race with the reader. */
 void socket_reset(int fd)
 {
-    (void)connect(fd, &(struct sockaddr){.sa_family = AF_UNSPEC}, sizeof(struct sockaddr));
+    syscall(SYS_connect, fd, &(struct sockaddr){.sa_family = AF_UNSPEC}, sizeof(struct sockaddr));
 }
 
 static int unix_socket(const char *path, int type, struct sockaddr_un *address, Error *err)

@@ -110,6 +110,8 @@ static void leave(const Visit *visit)
         sandbox_touch_locked(sandbox, visit->purpose == FOR_COMMAND);
     if (--sandbox->visits == 0 && sandbox->record.state != SANDBOX_RUNNING)
         notifier_notify(&sandbox->changed);
+    /* Under the lock, since Jansson first reads the count as a plain number. */
+    json_decref(visit->config);
 }
 
 void visit_close(Visit *visit)
@@ -117,7 +119,6 @@ void visit_close(Visit *visit)
     if (!visit->sandbox)
         return;
     leave(visit);
-    json_decref(visit->config);
     machine_unref(visit->machine);
     sandbox_unref(visit->sandbox);
     *visit = (Visit){0};

@@ -46,6 +46,12 @@ def program(pytestconfig):
     return Path(pytestconfig.getoption("--berth")).resolve()
 
 
+@pytest.fixture
+def only_own_threads(program):
+    if b"libtsan.so" in program.read_bytes():
+        pytest.skip("ThreadSanitizer adds a thread to each process, before that gives up its privilege")
+
+
 @pytest.fixture(scope="session")
 def workspace(pytestconfig):
     """Beside the installation, since copies of it are hard links."""

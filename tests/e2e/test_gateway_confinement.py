@@ -53,6 +53,7 @@ def gateway(request, limited, guests):
     return gateway_pid(limited, guests[0])
 
 
+@pytest.mark.usefixtures("only_own_threads")
 def test_a_gateway_has_a_user_of_its_own_no_privilege_and_a_filter(limited, guests, gateway):
     others = [gateway_pid(limited, guests[1]), *map(limited.vmm_pid, guests)]
     taken = {0, UID_SERVER, UID_KEEPER, *(int(status_of(pid)["Uid"][0]) for pid in others)}

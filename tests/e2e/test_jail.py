@@ -92,6 +92,7 @@ def test_each_vmm_has_a_user_of_its_own_and_no_privilege(vmms):
         assert_unprivileged(vmm.pid, vmm.uid)
 
 
+@pytest.mark.usefixtures("only_own_threads")
 def test_the_server_and_the_keeper_have_no_privilege(server, vmm):
     keeper = parent_of(vmm.pid)
     assert_unprivileged(server.pid, UID_SERVER)

@@ -1,6 +1,7 @@
 #include "cli/client/interrupt.h"
 
 #include <signal.h>
+#include <stdatomic.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 
@@ -10,7 +11,7 @@ enum {
     GRACE_SECONDS = 2,
 };
 
-static volatile sig_atomic_t first_signal, levels_reached;
+static atomic_int first_signal, levels_reached;   /* other threads read them too */
 static int level_fds[HEED_LEVELS] = {-1, -1, -1}; /* each is readable once its level is reached */
 static Heed heeded;
 
