@@ -176,9 +176,11 @@ def test_a_tenants_flood_of_creates_does_not_hold_up_anothers(start_server):
     greedy, modest = tenant(server, "greedy"), tenant(server, "modest")
     modest.create(resources=SMALL).delete()
     body, count = {"template": "base", "resources": SMALL}, 5 * STARTS_AT_ONCE
-    flood = in_parallel(8, lambda _: greedy.call("POST", "/v1/sandboxes", body), range(count))
-
-    own = modest.wait(modest.call("POST", "/v1/sandboxes", body))
+    # An answer waits a while for its sandbox, so the flood's would come when much of it is over.
+    with ThreadPoolExecutor(count) as threads:
+        flood = threads.map(lambda _: greedy.call("POST", "/v1/sandboxes", body), range(count))
+        wait_until(lambda: len(greedy.sandbox_ids()) == count)
+        own = modest.wait(modest.call("POST", "/v1/sandboxes", body))
     ended = [greedy.wait(handle) for handle in flood]
     assert {operation["state"] for operation in [own, *ended]} == {"succeeded"}
     # First come, first served, at most one batch of starts could end after it.

@@ -29,7 +29,9 @@ def home(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def url(home):
-    assert not Path("/proc/net/route").read_text().splitlines()[1:], "it runs anyone's code: use scripts/test"
+    links = {route.split()[0] for route in Path("/proc/net/route").read_text().splitlines()[1:]}
+    # Another test may have made the link to the test hosts.
+    assert links <= {"outside"}, "it runs anyone's code: use scripts/test"
     with socket.create_server(("127.0.0.1", 0)) as reserved:
         port = reserved.getsockname()[1]
     modules = CLIENTS / "js/node_modules"
