@@ -96,7 +96,9 @@ def test_a_second_snapshot_adds_what_changed_and_a_sweep_takes_only_what_nothing
 
 def test_a_build_keeps_its_base_though_another_worker_deletes_it(fleet):
     here, there = (worker.api for worker in fleet.workers)
+    of_other_tests = objects(fleet, "images", "default")
     import_image(here, "seed", root_with(b"seed"), **SMALL)
+    assert objects(fleet, "images", "default") - of_other_tests
     seed = image_of(here, "seed")
     build = builds.begin(there, "grown", "FROM seed\nRUN cat /data >/grown", system=True, **SMALL)
     held = "SELECT 1 FROM artifact_holds WHERE artifact = :'seed' AND worker = :'worker'"
@@ -105,12 +107,7 @@ def test_a_build_keeps_its_base_though_another_worker_deletes_it(fleet):
     builds.follow(there, build).succeeded()
 
     # The system's copy is all that is left.
-    try:
-        wait_until(lambda: not objects(fleet, "images", "default"))
-    finally:
-        print(objects(fleet, "images", "default"))
-        for table in ("artifacts", "artifact_holds", "artifact_keys", "chores", "deposits"):
-            print(table, fleet.query(f"SELECT * FROM {table}"))
+    wait_until(lambda: objects(fleet, "images", "default") <= of_other_tests)
     assert here.create(template="grown").read("/grown") == b"seed"
     wait_until(lambda: not [worker for worker in fleet.workers if seed in cached(worker, "images")])
 
