@@ -119,21 +119,16 @@ def timer_khz():
 
 def run_machine(initramfs, disks):
     qemu = PARTS / "qemu"
-    kernel_arguments = (
-        f"console=ttyS0 loglevel=2 panic=-1 reboot=t mitigations=off tsc=reliable tsc_early_khz={timer_khz()}"
-    )
+    kernel_arguments = "console=ttyS0 loglevel=2 oops=panic panic=-1 reboot=t mitigations=off no_timer_check"
+    kernel_arguments += f" tsc=reliable tsc_early_khz={timer_khz()}"
+    # When any processor restores its floating-point state, QEMU 10 rewrites the first one's flags with no lock
+    # (cpu_clear_ignne). That can undo its entry to a guest or its exit, and crash either. So it is left idle.
+    kernel_arguments += " isolcpus=0"
     command = [qemu / "ld-linux-x86-64.so.2", "--library-path", qemu, qemu / "qemu-system-x86_64", "-L", qemu]
     command += ["-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-serial", "stdio", "-nic", "none"]
     command += ["-machine", "microvm,acpi=on,pic=on,pit=on,rtc=on", "-accel", "tcg", "-cpu", "EPYC,+svm,+npt,check=off"]
-    command += ["-smp", "2", "-m", str(MEMORY_MIB), "-global", "virtio-mmio.force-legacy=off"]
-    command += [
-        "-kernel",
-        PARTS / "kernel/kernel",
-        "-initrd",
-        initramfs,
-        "-append",
-        f"{kernel_arguments} no_timer_check",
-    ]
+    command += ["-smp", "3", "-m", str(MEMORY_MIB), "-global", "virtio-mmio.force-legacy=off"]
+    command += ["-kernel", PARTS / "kernel/kernel", "-initrd", initramfs, "-append", kernel_arguments]
     for index, (path, is_read_only) in enumerate(disks):
         drive = (
             f"if=none,id=d{index},format=raw,cache=unsafe,file.locking=off,readonly={'on' if is_read_only else 'off'}"

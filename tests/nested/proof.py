@@ -1,5 +1,6 @@
 """A plugin of the Firecracker run: whichever tests are selected, none passes on another VMM."""
 
+import sys
 from pathlib import Path
 
 import pytest
@@ -21,3 +22,10 @@ def _sandboxes_run_in_the_given_firecracker(server):
     sandbox.delete()
     if running != Path(firecracker.PROGRAM).read_bytes():
         pytest.exit("the server did not choose the Firecracker under test", returncode=1)
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_runtest_logreport(report):
+    """At once, since the outer machine may not live to print the summary."""
+    if report.failed:
+        print(f"\n{report.nodeid}\n{report.longreprtext}", file=sys.__stdout__, flush=True)
