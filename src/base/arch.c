@@ -18,9 +18,10 @@ const Arch ARCH = {
     .qemu_machine = "microvm,acpi=on,pic=on,pit=on,rtc=on,isa-serial=on",
     /*
      * x86-64-v2, which current binaries assume. Wider vectors are slower to emulate than to do without. OpenBLAS takes
-     * this model for an Opteron, and uses 3DNow! without asking.
+     * this model for an Opteron, and uses 3DNow! without asking. Without a timer that always runs (ARAT), the kernel
+     * ticks 250 times a second even while it is idle.
      */
-    .emulated_cpu = "qemu64,-svm,+ssse3,+sse4.1,+sse4.2,+popcnt,+aes,+pclmulqdq,+rdrand,+3dnow",
+    .emulated_cpu = "qemu64,-svm,+ssse3,+sse4.1,+sse4.2,+popcnt,+aes,+pclmulqdq,+rdrand,+3dnow,+arat",
     .kernel_arguments = "console=ttyS0 i8042.noaux i8042.nomux i8042.dumbkbd swiotlb=noforce",
     .firecracker_sha256 = "382a02a869e4d6d5cb14c40577f9545e8458021ea8b0b2d3fc10ec14d9c242e6",
     .cpu_identity = (const char *const[]){"vendor_id", "cpu family", "model", NULL},
