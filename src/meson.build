@@ -89,6 +89,7 @@ host_sources = files(
   'blob/cipher.c',
   'blob/crew.c',
   'blob/directory.c',
+  'blob/likeness.c',
   'blob/local_vault.c',
   'blob/manifest.c',
   'blob/s3.c',

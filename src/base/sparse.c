@@ -36,16 +36,16 @@ static int copy_extent(int from, int to, Extent extent, Error *err)
     return 0;
 }
 
-int sparse_overlay(int from, int to, uint64_t size, Error *err)
+int sparse_copy(int from, int to, Extent part, Error *err)
 {
-    Extent extent = {0};
-    int found;
+    Extent extent = {.end = part.start};
+    int found = 0;
 
-    while ((found = sparse_next(from, size, &extent, err)) > 0) {
+    while (extent.end < part.end && (found = sparse_next(from, part.end, &extent, err)) > 0) {
         if (copy_extent(from, to, extent, err) < 0)
             return -1;
     }
-    return found;
+    return MIN(found, 0);
 }
 
 bool sparse_share(int from, int to)
@@ -61,7 +61,7 @@ int sparse_clone(int from, int to, Error *err)
         return 0;
     if (fstat(from, &status) < 0 || ftruncate(to, status.st_size) < 0)
         return error_system(err, "copy");
-    return sparse_overlay(from, to, (uint64_t)status.st_size, err);
+    return sparse_copy(from, to, (Extent){0, (uint64_t)status.st_size}, err);
 }
 
 bool bytes_are_zero(const void *data, size_t size)

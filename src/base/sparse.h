@@ -11,8 +11,8 @@ typedef struct {
 /* Moves a zeroed or earlier extent on to the next run of data below `size`. Gives 1, or 0 when there is none. */
 int sparse_next(int fd, uint64_t size, Extent *extent, Error *err);
 
-/* Writes the data of `from`, up to `size`, over the same places in `to`. Holes leave `to` as it was. */
-int sparse_overlay(int from, int to, uint64_t size, Error *err);
+/* Writes the data that `from` has in that part over the same places in `to`. Holes leave `to` as it was. */
+int sparse_copy(int from, int to, Extent part, Error *err);
 
 /* Both make the empty file `to` equal to `from`: by sharing extents, if the file system can; and else by copying. */
 bool sparse_share(int from, int to);

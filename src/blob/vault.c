@@ -29,8 +29,9 @@ typedef struct {
 
 typedef struct {
     Vault *vault;
-    const char *tenant;
+    const Withdrawal *withdrawal;
     int fd; /* of the file that is being fetched */
+    Lender lender;
 
     pthread_mutex_t lock;
     ManifestCursor cursor;
@@ -238,15 +239,25 @@ static int take_entry(Fetching *fetching, ManifestCursor *entry, Error *err)
     return found;
 }
 
+static int fetch_chunk(const Fetching *fetching, Chunks *chunks, const ManifestCursor *entry, Error *err)
+{
+    int lent = chunks->has_key ? 0 : lender_copy(&fetching->lender, entry->chunk, entry->offset, fetching->fd, err);
+
+    if (lent != 0)
+        return MIN(lent, 0);
+    if (chunk_read(chunks, entry->chunk, MIN(entry->file_size - entry->offset, CHUNK_SIZE), err) < 0)
+        return -1;
+    return write_sparsely(fetching->fd, &chunks->plain, entry->offset, err);
+}
+
 static int fetch_chunks(Crew *crew, void *context, Error *err)
 {
     Fetching *fetching = context;
-    AUTO_CHUNKS Chunks chunks = fetching->vault->driver->chunks_of(fetching->vault, fetching->tenant);
+    AUTO_CHUNKS Chunks chunks = fetching->vault->driver->chunks_of(fetching->vault, fetching->withdrawal->tenant);
     int found = 0;
 
     for (ManifestCursor entry; !crew_has_failed(crew) && (found = take_entry(fetching, &entry, err)) > 0;) {
-        if (chunk_read(&chunks, entry.chunk, MIN(entry.file_size - entry.offset, CHUNK_SIZE), err) < 0 ||
-            write_sparsely(fetching->fd, &chunks.plain, entry.offset, err) < 0)
+        if (fetch_chunk(fetching, &chunks, &entry, err) < 0)
             return -1;
     }
     return MIN(found, 0);
@@ -254,27 +265,30 @@ static int fetch_chunks(Crew *crew, void *context, Error *err)
 
 static int fetch_file(Fetching *fetching, const char *directory, Error *err)
 {
-    Path path = layout_path(directory, fetching->cursor.file, NULL);
-    AUTO_FD int fd = file_open(AT_FDCWD, path.text, O_WRONLY | O_CREAT | O_EXCL, 0, err);
+    const ManifestCursor *file = &fetching->cursor;
+    AUTO_LENDER Lender lender = lender_open(fetching->withdrawal->likeness, file->file, file->file_size);
+    AUTO_FD int fd =
+        file_open(AT_FDCWD, layout_path(directory, file->file, NULL).text, O_WRONLY | O_CREAT | O_EXCL, 0, err);
 
     if (fd < 0)
         return -1;
-    if (fchmod(fd, 0444) < 0 || ftruncate(fd, (off_t)fetching->cursor.file_size) < 0)
+    if (fchmod(fd, 0444) < 0 || ftruncate(fd, (off_t)file->file_size) < 0)
         return error_system(err, "create the file");
     fetching->fd = fd;
+    fetching->lender = lender;
     return crew_run(fetching->vault->driver->crew_size, fetch_chunks, fetching, err);
 }
 
-int vault_fetch(Vault *vault, const char *tenant, const Id *manifest, const char *const *names, const char *directory,
-                Error *err)
+int vault_fetch(Vault *vault, const Withdrawal *withdrawal, const char *directory, Error *err)
 {
-    AUTO_CHUNKS Chunks index = vault->driver->chunks_of(vault, tenant);
+    AUTO_CHUNKS Chunks index = vault->driver->chunks_of(vault, withdrawal->tenant);
+    const char *const *names = withdrawal->names;
     int more;
 
-    if (chunk_read(&index, manifest->text, MANIFEST_SIZE_MAX, err) < 0)
+    if (chunk_read(&index, withdrawal->manifest.text, MANIFEST_SIZE_MAX, err) < 0)
         return error_wrap(err, "its manifest");
 
-    Fetching fetching = {vault, tenant, .cursor.rest = buffer_text(&index.plain)};
+    Fetching fetching = {vault, withdrawal, .cursor.rest = buffer_text(&index.plain)};
 
     while ((more = manifest_next(&fetching.cursor, err)) > 0) {
         const char *file = fetching.cursor.file;

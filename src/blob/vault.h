@@ -13,6 +13,7 @@
 #include "base/digest.h"
 #include "base/id.h"
 #include "blob/blob.h"
+#include "blob/likeness.h"
 
 typedef struct Vault Vault;
 typedef struct Deposit Deposit;
@@ -51,9 +52,15 @@ int deposit_confirm(Deposit *deposit, Error *err);
 void deposit_close(Deposit *deposit);
 DEFINE_AUTO(Deposit, deposit_close)
 
-/* Writes these files, or with no names all, into a directory, read-only. What is not whole is ERROR_PRECONDITION. */
-int vault_fetch(Vault *vault, const char *tenant, const Id *manifest, const char *const *names, const char *directory,
-                Error *err);
+typedef struct {
+    const char *tenant;
+    Id manifest;
+    const char *const *names; /* null for all of its files */
+    Likeness *likeness;       /* or null. It is of no use to a shared vault, whose chunks' names are keyed */
+} Withdrawal;
+
+/* Writes the files into a directory, read-only. What is not whole is ERROR_PRECONDITION. */
+int vault_fetch(Vault *vault, const Withdrawal *withdrawal, const char *directory, Error *err);
 
 /*
  * Appends the manifests that the tenant's records name, once those records are durable. For a shared vault it also

@@ -70,7 +70,8 @@ static int fetch_copy(ImageCache *cache, const ArtifactRecord *copy, Error *err)
 {
     Path directory = path_of(id_generate(FETCH_PREFIX).text);
     bool is_done = directory_make(AT_FDCWD, directory.text, 0700, err) == 0 &&
-                   vault_fetch(cache->vault, copy->tenant.text, &copy->manifest, NULL, directory.text, err) == 0 &&
+                   vault_fetch(cache->vault, &(Withdrawal){copy->tenant.text, .manifest = copy->manifest},
+                               directory.text, err) == 0 &&
                    install(directory.text, &copy->id, err) == 0;
 
     tree_remove(AT_FDCWD, directory.text, &(Error){0});

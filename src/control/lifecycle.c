@@ -54,9 +54,9 @@ static int boot(Job *job, const SnapshotRecord *record, Error *err)
     if (record) {
         Id id = id_generate("disk_");
 
-        if (!(disk = node_load_snapshot(control->node, &id,
-                                        &(StoredSnapshot){control->vault, record->tenant.text, record->manifest, true},
-                                        err)))
+        if (!(disk = node_load_snapshot(
+                  control->node, &id,
+                  &(StoredSnapshot){control->vault, record->tenant.text, record->manifest, .disk_only = true}, err)))
             return -1;
         node_drop_snapshot(control->node, &id);
     }

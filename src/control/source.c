@@ -133,7 +133,9 @@ Id source_id(Control *control, const Source *source)
 Snapshot *snapshot_load_as(Control *control, const SnapshotRecord *record, const Id *id, Error *err)
 {
     TIMED(PHASE_LOAD);
-    StoredSnapshot stored = {control->vault, record->tenant.text, record->manifest, false};
+    Source template = {.shape = snapshot_shape(record), .config = record->config};
+    StoredSnapshot stored = {control->vault, record->tenant.text, record->manifest,
+                             .like = source_find_boot(control, &template).id};
     Snapshot *snapshot = NULL;
 
     if (node_check_restorable(control->node, &record->runtime, record->processor, err) == 0)

@@ -20,6 +20,7 @@ struct Snapshot {
     Node *node;
     Id id;
     uint64_t size;
+    Likeness *likeness; /* once it has been asked for */
     int references;
     bool is_dropped;
     bool is_ready; /* otherwise a thread is producing or evicting it */
@@ -28,6 +29,22 @@ struct Snapshot {
 Path snapshot_path(const Snapshot *snapshot, const char *file)
 {
     return layout_path(DIR_SNAPSHOTS, snapshot->id.text, file);
+}
+
+Likeness *snapshot_likeness(Snapshot *snapshot)
+{
+    LOCK(&snapshot->node->lock);
+
+    if (!snapshot->likeness)
+        snapshot->likeness = likeness_create(snapshot_path(snapshot, NULL).text);
+    return snapshot->likeness;
+}
+
+static void snapshot_free(Snapshot *snapshot)
+{
+    if (snapshot->likeness)
+        likeness_free(snapshot->likeness);
+    free(snapshot);
 }
 
 static uint64_t measure(const Snapshot *snapshot)
@@ -59,7 +76,7 @@ static void forget(Snapshot *snapshot)
     LOCK(&node->lock);
 
     TAILQ_REMOVE(&node->snapshots, snapshot, link);
-    free(snapshot);
+    snapshot_free(snapshot);
     notifier_notify(&node->snapshot_settled);
 }
 
@@ -150,6 +167,17 @@ void node_drop_boot_snapshots(Node *node, const Id *image)
             snapshot->is_dropped |= text_after(snapshot->id.text, prefix) != NULL;
     }
     evict(node);
+}
+
+Snapshot *cache_find(Node *node, const Id *id)
+{
+    LOCK(&node->lock);
+    Snapshot *snapshot = find_locked(node, id);
+
+    if (!snapshot || !snapshot->is_ready)
+        return NULL;
+    snapshot->references++;
+    return snapshot;
 }
 
 uint64_t cache_size_of(Node *node, const Id *id)
@@ -268,6 +296,6 @@ void cache_close(Node *node)
 {
     for (Snapshot *snapshot = TAILQ_FIRST(&node->snapshots), *next; snapshot; snapshot = next) {
         next = TAILQ_NEXT(snapshot, link);
-        free(snapshot);
+        snapshot_free(snapshot);
     }
 }

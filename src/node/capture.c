@@ -69,7 +69,7 @@ static int capture_flatten(Machine *machine, const char *directory, Error *err)
         (memory = files_clone(machine_path(machine, FILE_MEMORY).text, layout_path(directory, FILE_MEMORY, NULL).text,
                               0444, err)) < 0)
         return -1;
-    return sparse_overlay(changes, memory, machine->shape.size.memory_mib * MIB, err);
+    return sparse_copy(changes, memory, (Extent){0, machine->shape.size.memory_mib * MIB}, err);
 }
 
 static int produce_capture(void *context, const char *directory, Error *err)

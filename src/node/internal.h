@@ -76,9 +76,12 @@ int cache_open(Node *node, Error *err);
 void cache_close(Node *node);
 int cache_sweep(Node *node, const Strings *wanted, Error *err);
 Snapshot *cache_get(Node *node, const Id *id, Producer *produce, void *context, Error *err);
+/* Null if it is not there. */
+Snapshot *cache_find(Node *node, const Id *id);
 /* 0 if it is not there. */
 uint64_t cache_size_of(Node *node, const Id *id);
 Path snapshot_path(const Snapshot *snapshot, const char *file);
+Likeness *snapshot_likeness(Snapshot *snapshot);
 
 /* files.c. The first two give a descriptor of the new file, which has the mode whatever the umask. */
 int files_create(const char *path, mode_t mode, uint64_t size, Error *err);

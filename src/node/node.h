@@ -27,6 +27,7 @@ typedef struct {
     const EgressSettings *egress; /* it outlives the node. Without it, no machine may be given a policy */
     uint64_t cache_size;          /* of the snapshots that are kept ready to map, while nothing uses them */
     uint64_t output_limit;        /* for each process in a guest */
+    DiskRate disk_rate;           /* for each machine */
     int64_t boot_timeout;
     bool has_kvm, requires_kvm;
 } NodeConfig;
@@ -72,6 +73,7 @@ typedef struct {
     const char *tenant;
     Id manifest;
     bool disk_only;
+    Id like; /* a boot snapshot that it may descend from, and that need not be here */
 } StoredSnapshot;
 
 /* The snapshot that has this id on the machine, fetched if it is not here. Without `stored` it must be here. */

@@ -4,6 +4,11 @@
 #include "base/text.h"
 #include "node/internal.h"
 
+typedef struct {
+    Node *node;
+    const StoredSnapshot *stored;
+} Load;
+
 static const char *const WHOLE[] = {FILE_STATE, FILE_MEMORY, FILE_DISK, NULL};
 static const char *const DISK_ONLY[] = {FILE_DISK, NULL};
 
@@ -17,17 +22,22 @@ int snapshot_store(Snapshot *snapshot, Deposit *deposit, Receipt *receipt, Error
 
 static int produce_from_vault(void *context, const char *directory, Error *err)
 {
-    const StoredSnapshot *stored = context;
+    const Load *load = context;
+    const StoredSnapshot *stored = load->stored;
 
     if (!stored)
         return error_set(err, ERROR_UNAVAILABLE, "the capture was lost when the host restarted");
-    return vault_fetch(stored->vault, stored->tenant, &stored->manifest, stored->disk_only ? DISK_ONLY : WHOLE,
-                       directory, err);
+
+    AUTO(snapshot_unref) Snapshot *like = cache_find(load->node, &stored->like);
+    Withdrawal withdrawal = {stored->tenant, stored->manifest, stored->disk_only ? DISK_ONLY : WHOLE,
+                             like ? snapshot_likeness(like) : NULL};
+
+    return vault_fetch(stored->vault, &withdrawal, directory, err);
 }
 
 Snapshot *node_load_snapshot(Node *node, const Id *id, const StoredSnapshot *stored, Error *err)
 {
-    return cache_get(node, id, produce_from_vault, (void *)stored, err);
+    return cache_get(node, id, produce_from_vault, &(Load){node, stored}, err);
 }
 
 uint64_t node_snapshot_size(Node *node, const Id *id)

@@ -20,6 +20,11 @@ typedef struct {
     uint32_t vcpus, memory_mib, disk_mib;
 } MachineSize;
 
+/* In one second, reads and writes together. 0 is no limit. */
+typedef struct {
+    int64_t bytes, requests;
+} DiskRate;
+
 typedef struct Vmm Vmm;
 
 typedef struct {
@@ -55,6 +60,8 @@ struct Vmm {
     void (*command)(const VmmPlan *plan, Strings *argv);
     /* The guest runs once this succeeds, and not before it is called. */
     int (*start)(VmmControl *control, const VmmPlan *plan, Error *err);
+    /* After the start, for the private disk. It replaces a limit that came with a snapshot. */
+    int (*limit_disk)(VmmControl *control, DiskRate rate, Error *err);
     /* Both succeed if the guest is in that state already. */
     int (*pause)(VmmControl *control, Error *err);
     int (*resume)(VmmControl *control, Error *err);

@@ -27,6 +27,7 @@ until (-e "/tmp/stop") { print map { ++$n . " " . "x" x 200 . "\n" } 1 .. 100; s
 """
 CHECKSUMMED = f"exec 3>&1; perl -e '{LINES}' | tee /dev/fd/3 | sha256sum >&2"
 KEEPER_MAKE_SOCKET = 3
+CHUNK_SIZE = 256 * 1024
 LOST = (OSError, http.client.HTTPException, ValueError)
 
 
@@ -177,6 +178,25 @@ def test_a_dead_vm_says_whose_fault_it_was(server, api):
     assert ready["reason"] == "platform_failure" and "signal 9" in ready["message"]
 
 
+def test_a_wake_does_without_the_chunks_that_its_template_has(start_server):
+    server = start_server()
+    sandbox = server.api.create()
+    start_counter(sandbox)
+    secret = ask_counter(sandbox).secret
+    [memory] = server.data_dir.glob("state/machines/*/memory")
+    with memory.open("rb") as templates:
+        chunks = iter(lambda: templates.read(CHUNK_SIZE), b"")
+        digests = [hashlib.sha256(chunk).hexdigest() for chunk in chunks if chunk != bytes(CHUNK_SIZE)]
+    sandbox.act("suspend")
+
+    # One that is there twice could also be needed at a third place.
+    shared = [path for path in server.data_dir.glob("state/blobs/default/*/*") if digests.count(path.name) == 1]
+    assert len(shared) > 100
+    for path in shared:
+        path.unlink()
+    assert ask_counter(sandbox).secret == secret
+
+
 def test_a_full_disk_and_a_damaged_chunk_lose_nothing(start_server):
     server = start_server()
     api, chunks = server.api, server.data_dir / "state/blobs/default"
@@ -195,10 +215,12 @@ def test_a_full_disk_and_a_damaged_chunk_lose_nothing(start_server):
     assert "No space left" in error["message"] and error["code"] == "capacity_unavailable" and error["retryable"]
     assert sandbox.get()["state"] == "running" and ask_counter(sandbox).secret == secret
 
-    # The largest chunks are of the kernel, in memory.
+    # A chunk that the template has too would be taken from there. This one is the sandbox's own.
+    sandbox.sh("head -c 1M /dev/urandom >random")
     sandbox.act("suspend")
     victim = max(chunks.glob("*/*"), key=lambda path: path.stat().st_size)
     whole = victim.read_bytes()
+    assert len(whole) > CHUNK_SIZE
     victim.write_bytes(whole[:5000] + bytes(byte ^ 1 for byte in whole[5000:5008]) + whole[5008:])
     sandbox.post("files:stat", path="file").refusal(412, f"chunk {victim.name} is damaged")
     assert sandbox.get()["state"] == "suspended"

@@ -121,7 +121,7 @@ static int check(const Worker *worker, const char *tenant, const Receipt *receip
     AUTO(free) char *path = text_printf("%s/data", directory.text);
 
     if (directory_make(AT_FDCWD, directory.text, 0700, err) < 0 ||
-        vault_fetch(worker->vault, tenant, &receipt->manifest, NULL, directory.text, err) < 0 ||
+        vault_fetch(worker->vault, &(Withdrawal){tenant, .manifest = receipt->manifest}, directory.text, err) < 0 ||
         file_read(AT_FDCWD, path, expected.size, &found, err) < 0)
         return -1;
     return found.size == expected.size && memcmp(found.data, expected.data, found.size) == 0

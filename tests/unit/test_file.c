@@ -202,7 +202,7 @@ TEST(an_overlay_writes_its_zeros_but_not_its_holes)
     assert_succeeds(file_write_at(base, LITERAL("a"), 0, &err));
     assert_succeeds(file_write_at(base, LITERAL("b"), 8 * MIB, &err));
     assert_succeeds(file_write_at(delta, LITERAL("\0"), 8 * MIB, &err));
-    assert_succeeds(sparse_overlay(delta, base, 16 * MIB, &err));
+    assert_succeeds(sparse_copy(delta, base, (Extent){0, 16 * MIB}, &err));
     assert_int_equal(byte_at(base, 0), 'a');
     assert_int_equal(byte_at(base, 8 * MIB), 0);
 }

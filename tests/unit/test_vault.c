@@ -3,6 +3,7 @@
 
 #include "base/file.h"
 #include "base/host.h"
+#include "base/sparse.h"
 #include "base/text.h"
 #include "blob/manifest.h"
 #include "blob/vault.h"
@@ -41,11 +42,30 @@ static Receipt store(Vault *vault, const char *tenant)
     return receipt;
 }
 
-static int fetch(Vault *vault, const Receipt *receipt, Error *err)
+static int fetch_like(Vault *vault, const Receipt *receipt, Likeness *likeness, Error *err)
 {
     if (tree_remove(AT_FDCWD, "out", err) < 0 || directory_make(AT_FDCWD, "out", 0700, err) < 0)
         return -1;
-    return vault_fetch(vault, "a", &receipt->manifest, FILES, "out", err);
+    return vault_fetch(vault, &(Withdrawal){"a", receipt->manifest, FILES, likeness}, "out", err);
+}
+
+static int fetch(Vault *vault, const Receipt *receipt, Error *err)
+{
+    return fetch_like(vault, receipt, NULL, err);
+}
+
+static void assert_fetched_equal_and_sparse(void)
+{
+    AUTO_BUFFER Buffer before = {0}, after = {0};
+    struct stat status;
+    Error err;
+
+    assert_succeeds(file_read(AT_FDCWD, "data", 16 * MIB, &before, &err));
+    assert_succeeds(file_read(AT_FDCWD, "out/data", 16 * MIB, &after, &err));
+    assert_int_equal(after.size, 9 * MIB + 17);
+    assert_memory_equal(before.data, after.data, before.size);
+    assert_int_equal(stat("out/data", &status), 0);
+    assert_in_range(status.st_blocks * S_BLKSIZE, 1, 64 * KIB);
 }
 
 static int list_root(void *manifest, const char *tenant, Strings *manifests, Error *err)
@@ -68,8 +88,6 @@ static uint64_t collect(Vault *vault, char *root)
 TEST(a_sparse_file_comes_back_equal_and_sparse)
 {
     AUTO(vault_close) Vault *vault = open_vault();
-    AUTO_BUFFER Buffer before = {0}, after = {0};
-    struct stat status;
     Error err;
 
     write_data();
@@ -77,12 +95,40 @@ TEST(a_sparse_file_comes_back_equal_and_sparse)
     Receipt receipt = store(vault, "a");
 
     assert_succeeds(fetch(vault, &receipt, &err));
-    assert_succeeds(file_read(AT_FDCWD, "data", 16 * MIB, &before, &err));
-    assert_succeeds(file_read(AT_FDCWD, "out/data", 16 * MIB, &after, &err));
-    assert_int_equal(after.size, 9 * MIB + 17);
-    assert_memory_equal(before.data, after.data, before.size);
-    assert_int_equal(stat("out/data", &status), 0);
-    assert_in_range(status.st_blocks * S_BLKSIZE, 1, 64 * KIB);
+    assert_fetched_equal_and_sparse();
+}
+
+TEST(a_likeness_gives_the_chunks_that_it_has_and_no_others)
+{
+    AUTO(vault_close) Vault *vault = open_vault();
+    AUTO_BUFFER Buffer data = {0};
+    Error err;
+
+    write_data();
+
+    Receipt receipt = store(vault, "a");
+    AUTO_FD int original = file_open(AT_FDCWD, "data", O_RDONLY, 0, &err);
+
+    /* Its first and its last chunk are the same, its second differs, and it has data where the file has a hole. */
+    assert_succeeds(directory_make(AT_FDCWD, "like", 0700, &err));
+
+    AUTO_FD int like = file_open(AT_FDCWD, "like/data", O_WRONLY | O_CREAT, 0600, &err);
+
+    assert_succeeds(sparse_clone(original, like, &err));
+    assert_succeeds(file_write_at(like, bytes_of_text("other"), CHUNK_SIZE + 5000, &err));
+    assert_succeeds(file_write_at(like, bytes_of_text("more"), 4 * MIB, &err));
+
+    AUTO(likeness_free) Likeness *likeness = likeness_create("like");
+    AUTO(blob_close) BlobStore *blobs = blob_open_directory("blobs", &err);
+
+    assert_succeeds(file_read(AT_FDCWD, "data", 16 * MIB, &data, &err));
+    assert_succeeds(blob_delete(blobs, "a", digest_text(digest_of((Bytes){data.data, CHUNK_SIZE})).text, &err));
+    assert_succeeds(blob_delete(blobs, "a", digest_text(digest_of((Bytes){data.data + 9 * MIB, 17})).text, &err));
+    assert_int_equal(fetch(vault, &receipt, &err), -1);
+    for (int round = 0; round < 2; round++) {
+        assert_succeeds(fetch_like(vault, &receipt, likeness, &err));
+        assert_fetched_equal_and_sparse();
+    }
 }
 
 TEST(chunks_are_shared_within_a_tenant_and_not_between_two)
@@ -166,6 +212,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         in_scratch_directory(a_sparse_file_comes_back_equal_and_sparse),
+        in_scratch_directory(a_likeness_gives_the_chunks_that_it_has_and_no_others),
         in_scratch_directory(chunks_are_shared_within_a_tenant_and_not_between_two),
         in_scratch_directory(the_collector_spares_what_a_root_or_an_open_deposit_needs),
         in_scratch_directory(storing_again_mends_a_damaged_chunk),

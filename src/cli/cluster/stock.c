@@ -198,7 +198,7 @@ static int fetch_runtime(const Stock *stock, const RuntimeRecord *runtime, Error
         return 0;
     log_info("fetching the runtime %s", runtime->id.text);
     if (part_begin(err) < 0 || directory_make(AT_FDCWD, SCRATCH_PART "/" DIR_VMM, 0755, err) < 0 ||
-        vault_fetch(stock->vault, SYSTEM_TENANT, &runtime->manifest, NULL, SCRATCH_PART, err) < 0 ||
+        vault_fetch(stock->vault, &(Withdrawal){SYSTEM_TENANT, .manifest = runtime->manifest}, SCRATCH_PART, err) < 0 ||
         make_executable(SCRATCH_PART "/" DIR_VMM, err) < 0 ||
         (directory = directory_open(AT_FDCWD, SCRATCH_PART, err)) < 0)
         return -1;
