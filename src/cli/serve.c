@@ -19,12 +19,17 @@ enum {
     BOOT_TIMEOUT = 120 * 1000,
     DESCRIPTORS_PER_CONNECTION = 5, /* two for an HTTP/2 stream, and three to reach and to watch the guest */
     CONNECTIONS_MAX = 64 * 1024,
+    DISK_BANDWIDTH_MAX = 1024 * 1024,
+    DISK_REQUESTS_PER_MIB = 64,
 };
 
 const Option MAX_CPUS_OPTION = {"max-cpus", 0, "N", "the most vCPUs of one sandbox", "32"};
 const Option MAX_MEMORY_OPTION = {"max-memory", 0, "SIZE", "the most memory of one sandbox (default: the machine's)",
                                   NULL};
 const Option MAX_DISK_OPTION = {"max-disk", 0, "SIZE", "the largest disk of one sandbox", "128G"};
+const Option DISK_BANDWIDTH_OPTION = {
+    "disk-bandwidth", 0, "MIB",
+    "the most MiB a second that one sandbox reads from and writes to its disk; 0 for no limit", "512"};
 const Option MAX_CONNECTIONS_OPTION = {"max-connections", 0, "N", "how many clients can be connected", "4608"};
 const Option MEMORY_RESERVE_OPTION = {"memory-reserve", 0, "SIZE", "start no VM while the machine has less available",
                                       "256M"};
@@ -45,12 +50,13 @@ static const Option PRIVATE_OPTION = {"private", 0, NULL, "serve \"berth run\" o
 static int read_limits(const Invocation *invocation, ServerSettings *settings, Error *err)
 {
     ControlConfig *control = &settings->control;
-    uint32_t memory = (uint32_t)host_memory_total(), reserve = 0, output = 0, cache = 0;
+    uint32_t memory = (uint32_t)host_memory_total(), reserve = 0, output = 0, cache = 0, bandwidth = 0;
 
     control->largest.memory_mib = memory;
     if (option_number(invocation, &MAX_CPUS_OPTION, 1, VCPUS_MAX, &control->largest.vcpus, err) < 0 ||
         option_mib(invocation, &MAX_MEMORY_OPTION, &control->largest.memory_mib, err) < 0 ||
         option_mib(invocation, &MAX_DISK_OPTION, &control->largest.disk_mib, err) < 0 ||
+        option_number(invocation, &DISK_BANDWIDTH_OPTION, 0, DISK_BANDWIDTH_MAX, &bandwidth, err) < 0 ||
         option_number(invocation, &MAX_CONNECTIONS_OPTION, 1, CONNECTIONS_MAX, &settings->connections_max, err) < 0 ||
         option_mib(invocation, &MEMORY_RESERVE_OPTION, &reserve, err) < 0 ||
         option_mib(invocation, &OUTPUT_LIMIT_OPTION, &output, err) < 0 ||
@@ -61,7 +67,10 @@ static int read_limits(const Invocation *invocation, ServerSettings *settings, E
                          MEMORY_MIB_MIN, DISK_MIB_MIN);
     control->largest.memory_mib = MIN(control->largest.memory_mib, memory);
     control->memory_reserve_mib = reserve;
-    control->node = (NodeConfig){.cache_size = cache * MIB, .output_limit = output * MIB, .boot_timeout = BOOT_TIMEOUT};
+    control->node = (NodeConfig){.cache_size = cache * MIB,
+                                 .output_limit = output * MIB,
+                                 .disk_rate = {(int64_t)(bandwidth * MIB), (int64_t)bandwidth * DISK_REQUESTS_PER_MIB},
+                                 .boot_timeout = BOOT_TIMEOUT};
     return 0;
 }
 

@@ -248,11 +248,11 @@ static int lay_out(const Machine *machine, const char *disk_source, const Snapsh
     return files_link(snapshot_path(memory_source, FILE_STATE).text, machine_path(machine, FILE_STATE).text, err);
 }
 
-static int run_guest(VmmControl *control, const VmmPlan *plan, Error *err)
+static int run_guest(const Node *node, VmmControl *control, const VmmPlan *plan, Error *err)
 {
     TIMED(PHASE_RESTORE);
 
-    return plan->vmm->start(control, plan, err);
+    return plan->vmm->start(control, plan, err) < 0 ? -1 : plan->vmm->limit_disk(control, node->config.disk_rate, err);
 }
 
 static Machine *start(Node *node, const Shape *shape, const char *disk_source, const Snapshot *memory_source,
@@ -269,7 +269,7 @@ static Machine *start(Node *node, const Shape *shape, const char *disk_source, c
     if (lay_out(machine, disk_source, memory_source, err) < 0 || keeper_start(machine, plan.restores, err) < 0)
         return NULL;
     if (watch(machine, err) < 0 || gateway_attach(machine, true, err) < 0 ||
-        machine_control(machine, VMM_TIMEOUT, &control, err) < 0 || run_guest(&control, &plan, err) < 0) {
+        machine_control(machine, VMM_TIMEOUT, &control, err) < 0 || run_guest(node, &control, &plan, err) < 0) {
         blame_death(machine, err);
         return NULL;
     }

@@ -100,6 +100,19 @@ static int firecracker_start(VmmControl *control, const VmmPlan *plan, Error *er
                 err);
 }
 
+static json_t *bucket_of(int64_t per_second)
+{
+    return json_pack("{sI si}", "size", (json_int_t)per_second, "refill_time", 1000);
+}
+
+static int firecracker_limit_disk(VmmControl *control, DiskRate rate, Error *err)
+{
+    return call(control, "PATCH", "/drives/" FILE_DISK,
+                json_pack("{ss s{so so}}", "drive_id", FILE_DISK, "rate_limiter", "bandwidth", bucket_of(rate.bytes),
+                          "ops", bucket_of(rate.requests)),
+                err);
+}
+
 static int firecracker_pause(VmmControl *control, Error *err)
 {
     return call(control, "PATCH", "/vm", json_pack("{ss}", "state", "Paused"), err);
@@ -137,6 +150,7 @@ const Vmm VMM_FIRECRACKER = {
     .overhead_mib = 128,
     .command = firecracker_command,
     .start = firecracker_start,
+    .limit_disk = firecracker_limit_disk,
     .pause = firecracker_pause,
     .resume = firecracker_resume,
     .capture = firecracker_capture,

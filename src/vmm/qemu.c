@@ -88,6 +88,15 @@ static int qemu_start(VmmControl *control, const VmmPlan *plan, Error *err)
     return qemu_resume(control, err);
 }
 
+/* The limits for each direction alone must be given too. */
+static int qemu_limit_disk(VmmControl *control, DiskRate rate, Error *err)
+{
+    return qmp_execute(control, "block_set_io_throttle",
+                       json_pack("{ss sI sI si si si si}", "device", FILE_DISK, "bps", (json_int_t)rate.bytes, "iops",
+                                 (json_int_t)rate.requests, "bps_rd", 0, "bps_wr", 0, "iops_rd", 0, "iops_wr", 0),
+                       err);
+}
+
 static int qemu_capture(VmmControl *control, const VmmPlan *plan, const VmmMemory *memory, int new_memory, Error *err)
 {
     if (qmp_execute(control, "xen-save-devices-state",
@@ -109,7 +118,7 @@ static int qemu_save_whole(VmmControl *control, Error *err)
 
 #define QEMU_DRIVER                                                                                            \
     .name = "qemu", .exposes_memory = true, .command = qemu_command, .start = qemu_start, .pause = qemu_pause, \
-    .resume = qemu_resume, .capture = qemu_capture, .save_whole = qemu_save_whole
+    .resume = qemu_resume, .limit_disk = qemu_limit_disk, .capture = qemu_capture, .save_whole = qemu_save_whole
 
 const Vmm VMM_QEMU_KVM = {QEMU_DRIVER, .full_name = "qemu-kvm", .uses_kvm = true, .overhead_mib = 192};
 const Vmm VMM_QEMU_TCG = {QEMU_DRIVER, .full_name = "qemu-tcg", .overhead_mib = 384};

@@ -59,7 +59,7 @@ def test_firecracker_accepts_the_transcript_and_its_diffs_add_up(server, workspa
 
     with start("booted", {"disk": runtime / "blank-disk"}) as vmm:
         vmm.start(ARGV)
-        replay(vmm, "pause before a start", "boot")
+        replay(vmm, "pause before a start", "boot", "limit")
         vmm.freeze()
         replay(vmm, "pause", "capture")
     parent = snapshot_of(vmm, create_sparse(workspace / "no-memory", MEMORY_SIZE))
@@ -67,7 +67,7 @@ def test_firecracker_accepts_the_transcript_and_its_diffs_add_up(server, workspa
     # Each file is written between two other captures, and lives in memory alone. Every step may be repeated.
     with start("child", parent) as vmm:
         vmm.start(ARGV)
-        replay(vmm, "restore", "resume")
+        replay(vmm, "restore", "limit", "resume")
         written = b""
         for name in ("/dev/shm/1", "/dev/shm/2", "/dev/shm/3"):
             vmm.greet()

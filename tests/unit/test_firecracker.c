@@ -146,6 +146,15 @@ TEST(a_restore_sends_what_firecracker_accepted)
     verify(&peer);
 }
 
+TEST(a_disk_limit_sends_what_firecracker_accepted)
+{
+    Peer peer;
+    Error err;
+
+    assert_succeeds(VMM_FIRECRACKER.limit_disk(expect(&peer, "limit"), (DiskRate){512 * MIB, 32768}, &err));
+    verify(&peer);
+}
+
 TEST(pause_capture_and_resume_send_what_firecracker_accepted)
 {
     Peer peer;
@@ -198,6 +207,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_boot_sends_what_firecracker_accepted),
         cmocka_unit_test(a_restore_sends_what_firecracker_accepted),
+        cmocka_unit_test(a_disk_limit_sends_what_firecracker_accepted),
         cmocka_unit_test(pause_capture_and_resume_send_what_firecracker_accepted),
         cmocka_unit_test(a_refusal_is_reported_in_firecrackers_words),
         cmocka_unit_test(a_broken_reply_is_an_error),
