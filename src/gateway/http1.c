@@ -166,7 +166,7 @@ static StepResult begin_response(Proxy *proxy, Flow *flow)
         error_set(&err, ERROR_PROTOCOL, "upstream switched to a protocol that was not asked for");
         return fail(proxy, flow, 502, &err);
     }
-    if (status < 200 && !proxy->is_upgraded)
+    if (status / 100 == 1 && !proxy->is_upgraded)
         return pass_interim(proxy, flow, reason);
     if (!has_body)
         parser->llhttp.flags |= F_SKIPBODY;

@@ -175,7 +175,7 @@ static void begin_response(Stream *stream)
 
     text_to_number(headers_get(&response->headers, ":status"), 999, &status);
     passage->status = (int)status;
-    if (status < 200) {
+    if (status / 100 == 1) {
         passage_redact(passage, &response->headers);
 
         AUTO(free) nghttp2_nv *list = list_headers(&response->headers);
@@ -264,7 +264,8 @@ static int on_frame(nghttp2_session *session, const nghttp2_frame *frame, void *
 
     if (frame->hd.type == NGHTTP2_GOAWAY && session == proxy->upstream)
         go_away(proxy);
-    if (!half || (frame->hd.type != NGHTTP2_HEADERS && frame->hd.type != NGHTTP2_DATA))
+    /* Between an interim response and the final one, nghttp2 lets data through if it is empty. */
+    if (!half || (frame->hd.type != NGHTTP2_HEADERS && !(frame->hd.type == NGHTTP2_DATA && half->has_head)))
         return 0;
     half->arriving->body.has_ended = frame->hd.flags & NGHTTP2_FLAG_END_STREAM;
     if (!half->has_head) {

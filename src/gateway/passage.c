@@ -306,15 +306,21 @@ static bool choose_scrubbing(Passage *passage)
            (body->decoder = decoder_open(headers_get(headers, "content-encoding")));
 }
 
+static bool refuse_response(Passage *passage, const char *reason)
+{
+    error_set(&passage->failure, ERROR_PROTOCOL, "%s", reason);
+    passage_refuse(passage, 502);
+    return false;
+}
+
 bool passage_begin_response(Passage *passage, bool has_body)
 {
     Headers *headers = &passage->response.headers;
 
-    if (passage->is_scrubbed && has_body && !choose_scrubbing(passage)) {
-        error_set(&passage->failure, ERROR_PROTOCOL, "the response has an encoding in which secrets cannot be found");
-        passage_refuse(passage, 502);
-        return false;
-    }
+    if (passage->status < 100)
+        return refuse_response(passage, "the response's status is below 100");
+    if (passage->is_scrubbed && has_body && !choose_scrubbing(passage))
+        return refuse_response(passage, "the response has an encoding in which secrets cannot be found");
     if (passage->response.body.decoder) {
         headers_remove(headers, "content-encoding");
         headers_remove(headers, "content-length");

@@ -1,6 +1,7 @@
 # Each name is a target, made of NAME.c. With -Dfuzzers=true it is a libFuzzer program (scripts/fuzz). Otherwise it is
 # a test that replays corpus/NAME.txt, under whichever sanitizers the build has.
-fuzz_targets = ['config', 'connect', 'dockerfile', 'frame', 'gateway', 'manifest', 'multipart', 'policy', 'websocket']
+proxies = ['gateway', 'gateway_http2']
+fuzz_targets = ['config', 'connect', 'dockerfile', 'frame', 'manifest', 'multipart', 'policy', 'websocket'] + proxies
 
 commands = []
 foreach source : cli_sources
@@ -20,10 +21,10 @@ fuzz_support = static_library(
 foreach name : fuzz_targets
   program = executable(
     'fuzz_' + name,
-    name + '.c',
+    [name + '.c'] + (name in proxies ? ['proxied.c'] : []),
     objects: name == 'config' ? berth.extract_objects(commands) : [],
     link_whole: fuzz_support,
-    link_args: (is_fuzzer ? ['-fsanitize=fuzzer'] : []) + (name == 'gateway' ? ['-Wl,--wrap=pump,--wrap=audit_write'] : []),
+    link_args: (is_fuzzer ? ['-fsanitize=fuzzer'] : []) + (name in proxies ? ['-Wl,--wrap=pump,--wrap=audit_write'] : []),
     dependencies: berth_core,
     build_by_default: false,
   )
