@@ -103,6 +103,11 @@ json_t *json_text(const char *text)
 
     if (!text)
         return json_null();
+
+    json_t *sound = json_string(text);
+
+    if (sound)
+        return sound;
     for (size_t left = strlen(text); left > 0;) {
         size_t length = text_utf8_character(text, left);
 

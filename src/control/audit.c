@@ -6,20 +6,31 @@
 #include "node/egress.h"
 
 enum {
-    ENTRIES_PER_TRANSACTION = 256,
     REST_FACTOR = 3,
+    REST_MAX = 1000,
     ENDED_ENTRIES_PER_TENANT_MAX = 1000 * 1000,
     EXPIRY_INTERVAL_MIN = 1000,
     EXPIRY_INTERVAL_MAX = 60 * 1000,
 };
 
-/* Guests decide how much there is to log. Resting after each piece of work leaves the records mostly to others. */
-static void rest(const Control *control, int64_t began_ns)
+/*
+ * Guests decide how much there is to log. Resting after each piece of work leaves the records mostly to others. The
+ * rest is taken before the next piece, so that the time it took to get that ready counts.
+ */
+static int64_t begin_work(const Control *control)
 {
-    int64_t duration = (clock_monotonic_ns() - began_ns) * REST_FACTOR / 1000000;
+    int64_t left = (control->audit_rests_until_ns - clock_monotonic_ns()) / 1000000;
 
-    if (duration > 0)
-        wait_any(NULL, 0, control_wait(control, duration), &(Error){0});
+    if (left > 0)
+        wait_any(NULL, 0, control_wait(control, left), &(Error){0});
+    return clock_monotonic_ns();
+}
+
+static void end_work(Control *control, int64_t began_ns)
+{
+    int64_t now = clock_monotonic_ns();
+
+    control->audit_rests_until_ns = now + MIN((now - began_ns) * REST_FACTOR, REST_MAX * INT64_C(1000000));
 }
 
 /* The numbers of a log's last entries. */
@@ -48,33 +59,7 @@ static int trim(Database *store, const Id *sandbox, const Tail *tail, Error *err
     return 0;
 }
 
-/* As many entries as one transaction may take, ready for the records. */
-typedef struct {
-    Strings texts;
-    LoggedVerdict verdicts[ENTRIES_PER_TRANSACTION];
-} Batch;
-
-static void batch_free(Batch *batch)
-{
-    strings_free(&batch->texts);
-}
-
-static void batch_fill(Batch *batch, const json_t *entries, size_t first)
-{
-    AUTO_BUFFER Buffer text = {0};
-
-    for (size_t i = 0; i < MIN(json_array_size(entries) - first, ENTRIES_PER_TRANSACTION); i++) {
-        const json_t *entry = json_array_get(entries, first + i);
-        int index = text_index(LOGGED_VERDICT_NAMES, json_get_text(entry, "verdict"));
-
-        text.size = 0;
-        json_append(&text, entry);
-        strings_add(&batch->texts, buffer_text(&text));
-        batch->verdicts[i] = index < 0 ? LOGGED_FAILED : (LoggedVerdict)index;
-    }
-}
-
-static int append(Database *store, const Id *tenant, const Id *sandbox, const Batch *batch, Error *err)
+static int append(Database *store, const Id *tenant, const Id *sandbox, const EgressBatch *batch, Error *err)
 {
     AUTO(sql_rollback) Database *transaction = sql_begin_for(store, tenant->text, err);
     int found = transaction ? store_find_egress_log(store, tenant->text, sandbox->text, 0, err) : -1;
@@ -82,39 +67,30 @@ static int append(Database *store, const Id *tenant, const Id *sandbox, const Ba
 
     if (found <= 0 || find_tail(store, sandbox, &tail, err) < 0)
         return found == 0 ? 0 : -1;
-    for (size_t i = 0; i < batch->texts.count; i++) {
-        LoggedVerdict verdict = batch->verdicts[i];
+    for (size_t i = 0; i < batch->count; i++) {
+        int index = text_index(LOGGED_VERDICT_NAMES, batch->entries[i].verdict);
+        LoggedVerdict verdict = index < 0 ? LOGGED_FAILED : (LoggedVerdict)index;
         EgressEntryRecord place = {*sandbox, ++tail.sequence, verdict, ++tail.ordinals[verdict], NULL};
 
-        if (store_add_egress_entry(store, &place, batch->texts.items[i], err) < 0)
+        if (store_add_egress_entry(store, &place, batch->entries[i].text, err) < 0)
             return -1;
     }
     return trim(store, sandbox, &tail, err) < 0 ? -1 : sql_commit(TAKE(transaction), err);
 }
 
-void audit_record(void *context, const Id *tenant, const Id *id, const json_t *entries)
+void audit_record(void *context, const Id *tenant, const Id *id, const EgressBatch *batch)
 {
     Control *control = context;
-    Error err;
     AUTO(sandbox_unref) Sandbox *sandbox = registry_find_here(control, id->text);
+    int64_t began = begin_work(control);
+    Error err;
 
-    telemetry_count_egress(entries);
-    for (size_t first = 0; first < json_array_size(entries); first += ENTRIES_PER_TRANSACTION) {
-        __attribute__((cleanup(batch_free))) Batch batch = {0};
-
-        batch_fill(&batch, entries, first);
-
-        int64_t began = clock_monotonic_ns();
-
-        if (append(control->store, tenant, id, &batch, &err) < 0) {
-            log_error("sandbox %s: %zu entries of its egress log are lost: %s", id->text,
-                      json_array_size(entries) - first, err.message);
-            return;
-        }
-        if (sandbox)
-            notifier_notify(&sandbox->egress.logged);
-        rest(control, began);
-    }
+    telemetry_count_egress(batch);
+    if (append(control->store, tenant, id, batch, &err) < 0)
+        log_error("sandbox %s: %zu entries of its egress log are lost: %s", id->text, batch->count, err.message);
+    else if (sandbox)
+        notifier_notify(&sandbox->egress.logged);
+    end_work(control, began);
 }
 
 int audit_read(const Caller *caller, const char *id, const AuditQuery *query, Records *records, Error *err)
@@ -195,15 +171,15 @@ int audit_forget(Control *control, const char *tenant, int64_t before, Error *er
     if (store_expired_egress_logs(control->store, tenant, before, ENDED_ENTRIES_PER_TENANT_MAX, &expired, err) < 0)
         return -1;
     for (size_t i = 0; i < expired.count;) {
-        int64_t began = clock_monotonic_ns();
-        int removed = store_shrink_egress_log(control->store, expired.items[i], ENTRIES_PER_TRANSACTION, err);
+        int64_t began = begin_work(control);
+        int removed = store_shrink_egress_log(control->store, expired.items[i], EGRESS_BATCH_MAX, err);
 
         if (removed < 0)
             return -1;
         if (control->is_stopping)
             return error_set(err, ERROR_UNAVAILABLE, "the server is stopping");
         i += removed == 0;
-        rest(control, began);
+        end_work(control, began);
     }
     return 0;
 }

@@ -102,6 +102,7 @@ struct Control {
     Id worker_id; /* empty there */
     int stop_fd;  /* readable once the server is stopping */
     atomic_bool is_stopping;
+    _Atomic int64_t audit_rests_until_ns;
     pthread_t services[SERVICES_MAX];
     size_t service_count;
     Notifier pools_changed, untidy_changed;
@@ -242,7 +243,7 @@ char *secret_reveal(const Control *control, const SecretRecord *record, Error *e
 int secrets_check_key(Control *control, Error *err);
 
 /* audit.c. The first is the node's EgressRecorder. */
-void audit_record(void *control, const Id *tenant, const Id *id, const json_t *entries);
+void audit_record(void *control, const Id *tenant, const Id *id, const EgressBatch *batch);
 /* Deletes the logs of sandboxes that were deleted before that time. A null tenant is all. */
 int audit_forget(Control *control, const char *tenant, int64_t before, Error *err);
 void *audit_expire(void *control);

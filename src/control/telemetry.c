@@ -123,13 +123,10 @@ void telemetry_count_claim(const OperationRecord *operation, bool is_hit)
         metric_add(METRIC_POOL_CLAIMS, LABELS(is_hit ? "hit" : "miss"), 1);
 }
 
-void telemetry_count_egress(const json_t *entries)
+void telemetry_count_egress(const EgressBatch *batch)
 {
-    for (size_t i = 0; i < json_array_size(entries); i++) {
-        const json_t *entry = json_array_get(entries, i);
-        int type = text_index(EGRESS_TYPES, json_get_text(entry, "type"));
-
-        if (type >= 0 && text_equal(json_get_text(entry, "verdict"), LOGGED_VERDICT_NAMES[LOGGED_DENIED]))
-            metric_add(METRIC_EGRESS_DENIALS, LABELS(EGRESS_TYPES[type]), 1);
+    for (const EgressEntry *entry = batch->entries; entry < batch->entries + batch->count; entry++) {
+        if (text_equal(entry->verdict, LOGGED_VERDICT_NAMES[LOGGED_DENIED]))
+            metric_add(METRIC_EGRESS_DENIALS, LABELS(entry->type), 1);
     }
 }

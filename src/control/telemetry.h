@@ -2,6 +2,7 @@
 #pragma once
 
 #include "control/control.h"
+#include "node/egress.h"
 
 /* Brings the gauges up to date. It asks no guest anything. */
 void telemetry_measure(Control *control);
@@ -11,5 +12,4 @@ void telemetry_begin_work(const Id *sandbox, const char *request);
 /* Does nothing unless it has ended. */
 void telemetry_count_operation(const OperationRecord *operation);
 void telemetry_count_claim(const OperationRecord *operation, bool is_hit);
-/* Takes a gateway's checked entries. */
-void telemetry_count_egress(const json_t *entries);
+void telemetry_count_egress(const EgressBatch *batch);

@@ -37,8 +37,7 @@ static size_t pass_payload(Framing *framing, Redactor *redactor, const Buffer *i
 bool redact_plain(Framing *framing, Redactor *redactor, Buffer *input, Buffer *output)
 {
     (void)framing;
-    redactor_pass(redactor, buffer_bytes(input), output);
-    input->size = 0;
+    redactor_pass_all(redactor, input, output);
     return true;
 }
 

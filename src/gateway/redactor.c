@@ -127,10 +127,27 @@ static size_t measure_doubt(const Strings *spellings, const Buffer *input)
     return length;
 }
 
+static bool has_secret(const Strings *spellings, Bytes bytes)
+{
+    for (size_t i = 0; i < spellings->count; i++) {
+        if (memmem(bytes.data, bytes.size, spellings->items[i], strlen(spellings->items[i])))
+            return true;
+    }
+    return false;
+}
+
 static void release(Redactor *redactor, size_t size, Buffer *output)
 {
     if (size == 0)
         return;
+    /* With nothing to cover, the buffers trade places, and only what is still held is copied. */
+    if (output->size == 0 && redactor->covered == 0 &&
+        !has_secret(redactor->spellings, buffer_bytes(&redactor->held))) {
+        buffer_move(&redactor->held, output);
+        buffer_append(&redactor->held, output->data + size, output->size - size);
+        output->size = size;
+        return;
+    }
     buffer_append(output, redactor->held.data, size);
 
     char *copy = output->data + output->size - size;
@@ -145,6 +162,12 @@ void redactor_pass(Redactor *redactor, Bytes input, Buffer *output)
 {
     buffer_append(&redactor->held, input.data, input.size);
     release(redactor, redactor->held.size - measure_doubt(redactor->spellings, &redactor->held), output);
+}
+
+void redactor_pass_all(Redactor *redactor, Buffer *input, Buffer *output)
+{
+    buffer_move(input, &redactor->held);
+    redactor_pass(redactor, (Bytes){0}, output);
 }
 
 void redactor_flush(Redactor *redactor, Buffer *output)

@@ -16,6 +16,8 @@ typedef struct {
 } Redactor;
 
 void redactor_pass(Redactor *redactor, Bytes input, Buffer *output);
+/* The same, but it empties the input, and mostly need not copy it. */
+void redactor_pass_all(Redactor *redactor, Buffer *input, Buffer *output);
 /* For the end of a message, which no secret can reach across. */
 void redactor_flush(Redactor *redactor, Buffer *output);
 void redactor_free(Redactor *redactor);

@@ -19,8 +19,22 @@ typedef struct {
  */
 int machine_set_egress(Machine *machine, const Egress *egress, Error *err);
 
-/* Gets entries whose fields are checked, from any thread. While it runs, that gateway's next entries wait. */
-typedef void EgressRecorder(void *context, const Id *tenant, const Id *sandbox, const json_t *entries);
+enum {
+    EGRESS_BATCH_MAX = 256,
+};
+
+typedef struct {
+    char *text; /* a JSON object whose fields are checked, these two among them: */
+    const char *type, *verdict;
+} EgressEntry;
+
+typedef struct {
+    size_t count;
+    EgressEntry entries[EGRESS_BATCH_MAX];
+} EgressBatch;
+
+/* It is called from any thread. While it runs, that gateway's next entries wait. */
+typedef void EgressRecorder(void *context, const Id *tenant, const Id *sandbox, const EgressBatch *batch);
 /* Null ends the calls, and waits for one that is under way. */
 void node_record_egress(Node *node, EgressRecorder *record, void *context);
 /* Returns when all that the gateway has noted so far is recorded. */

@@ -7,6 +7,7 @@ unit_tests = [
   'decisions',
   'digest',
   'dockerfile',
+  'egress_log',
   'envelope',
   'file',
   'firecracker',

@@ -1,5 +1,6 @@
 #include "base/file.h"
 #include "base/layout.h"
+#include "base/text.h"
 #include "control/audit.h"
 #include "control/internal.h"
 #include "unit.h"
@@ -34,12 +35,17 @@ static void add_sandbox(Database *store, const char *tenant, const char *id)
 static void note(Database *store, const char *tenant, const char *id, const char *verdict, size_t count)
 {
     Control control = {.store = store, .stop_fd = -1};
-    AUTO(json_decref) json_t *entries = json_array();
+    AUTO(free) char *text = text_printf("{\"verdict\": \"%s\"}", verdict);
     Id tenant_id = id_of(tenant), sandbox = id_of(id);
 
-    while (json_array_size(entries) < count)
-        json_array_append_new(entries, json_pack("{ss}", "verdict", verdict));
-    audit_record(&control, &tenant_id, &sandbox, entries);
+    while (count > 0) {
+        EgressBatch batch = {MIN(count, EGRESS_BATCH_MAX), {{0}}};
+
+        for (size_t i = 0; i < batch.count; i++)
+            batch.entries[i] = (EgressEntry){text, "request", verdict};
+        audit_record(&control, &tenant_id, &sandbox, &batch);
+        count -= batch.count;
+    }
 }
 
 static void assert_log(Database *store, const char *id, const char *verdict, size_t count, int64_t first)
