@@ -5,6 +5,7 @@ import itertools
 import os
 import re
 import resource
+import statistics
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -98,9 +99,10 @@ def churn(api, seconds):
     return sum(in_parallel(CHURNERS, live, range(CHURNERS)))
 
 
-def disk_use(path):
-    """In bytes. Files may go while it counts."""
-    return int(subprocess.run(["du", "-sB1", path], capture_output=True, text=True).stdout.split()[0])
+def disk_use(server):
+    """In bytes, without the records. Files may go while it counts."""
+    command = ["du", "-sB1", "--exclude=records.db*", server.data_dir]
+    return int(subprocess.run(command, capture_output=True, text=True).stdout.split()[0])
 
 
 def long_lived(server):
@@ -152,13 +154,14 @@ def test_a_full_machine_holds_no_more_after_churn_than_before(start_server, scal
         # The first quarter brings heaps and caches to their working size.
         lived = churn(api, scale.seconds / 4)
         before, heap_before = settle(server, len(held)), heap(server)
-        disk_before = disk_use(server.data_dir / "state/machines")
+        disk_before = disk_use(server)
         lived += churn(api, scale.seconds * 3 / 4)
         settle(server, len(held))
         wait_until(lambda: all(now <= before[name] for name, now in holdings(server).items()), timeout=60)
-        disk_growth = disk_use(server.data_dir / "state/machines") - disk_before
+        disk_growth = disk_use(server) - disk_before
         heap_growth = heap(server) - heap_before
-        print(f"{lived} lives beside {before}; heap {heap_before} + {heap_growth}; disks + {disk_growth}")
+        records = sum(file.stat().st_size for file in server.data_dir.glob("state/records.db*"))
+        print(f"{lived} lives beside {before}; heap {heap_before} + {heap_growth}; disk + {disk_growth}; {records=}")
         assert disk_growth < len(held) * MIB
         # A sanitizer keeps what is freed.
         assert not pytestconfig.getoption("--full-load") or heap_growth < 8 * MIB
@@ -247,6 +250,24 @@ BURNERS = {
 }
 
 
+def processor_time(pid):
+    user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
+    return int(user) + int(system)
+
+
+def share_of_processors(server, burners):
+    """What a guest with steady work gets, as a part of what the burners get on average in the same time."""
+    worker = server.api.create(resources=SMALL)
+    with worker.stream("sh", "-c", "echo working; exec yes >/dev/null") as frames:
+        read_until(frames, b"working\n")
+        pids = [server.vmm_pid(sandbox) for sandbox in (worker, *burners)]
+        before = [processor_time(pid) for pid in pids]
+        time.sleep(5)
+        own, *others = (processor_time(pid) - start for pid, start in zip(pids, before, strict=True))
+    worker.delete()
+    return own / statistics.mean(others)
+
+
 def test_guests_that_burn_all_they_can_leave_another_its_turn(start_server, network):
     server = start_server(variables=network.settings)
     greedy = tenant(server, "greedy")
@@ -257,4 +278,5 @@ def test_guests_that_burn_all_they_can_leave_another_its_turn(start_server, netw
             frames = stack.enter_context(burner.stream("timeout", "600", "bash", "-c", f"echo burning; {script}"))
             read_until(frames, b"burning\n")
         churn(server.api, 0)
+        assert share_of_processors(server, burners) > 0.5
         assert [len(greedy.list_all(f"{burner.path}/processes")) for burner in burners] == [1] * len(burners)

@@ -14,7 +14,7 @@ import schemathesis
 from hypothesis import strategies
 from schemathesis import checks
 
-from support.api import TIMEOUT, bearer
+from support.api import TIMEOUT, Sandbox, bearer
 from support.policies import Secret, policy
 
 DOCUMENT = json.loads((Path(__file__).parents[2] / "src/api/native/openapi.json").read_text())
@@ -27,6 +27,7 @@ CHECKS = [
     checks.response_schema_conformance,
 ]
 NO_REGISTRY = "127.0.0.1:9"
+BREEDING = [("POST", "/v1/sandboxes"), ("POST", "/v1/sandboxes/{sandbox_id}:fork")]
 
 
 def harm(operation):
@@ -75,7 +76,7 @@ class Subject:
             "template": "base",
         }
         # Or a fork could start a hundred VMs, and a pool as many again.
-        api.call("PUT", "/v1/tenants/default", {"max_sandboxes": 1})
+        api.call("PUT", "/v1/tenants/default", {"max_sandboxes": 3})
 
     def make_real(self, case):
         """A stream that never ends keeps its made-up id. test_openapi.py checks those."""
@@ -83,6 +84,12 @@ class Subject:
             case.path_parameters = {name: self.ids.get(name, value) for name, value in case.path_parameters.items()}
         if isinstance(case.body, dict) and case.path == "/v1/sandboxes":
             case.body["template"] = "base"
+
+    def delete_offspring(self):
+        """So that the quota leaves room for the next request."""
+        for sandbox in self.api.list_all("/v1/sandboxes"):
+            if sandbox["id"] != self.ids["sandbox_id"]:
+                Sandbox(self.api, sandbox["id"]).delete()
 
     def call(self, case):
         is_session = case.path.startswith("/v1/sessions/")
@@ -124,6 +131,10 @@ def test_no_request_gets_a_server_error_or_a_reply_outside_the_document(subject,
         if is_real:
             subject.make_real(case)
         name_no_registry(case)
-        case.validate_response(subject.call(case), checks=CHECKS)
+        response = subject.call(case)
+        case.validate_response(response, checks=CHECKS)
+        if (method, path) in BREEDING and response.status_code < 300:
+            subject.api.wait(response.json())
+            subject.delete_offspring()
 
     try_one()
