@@ -41,6 +41,12 @@ static json_t *parse(Bytes text, size_t values_max, Error *err)
     json_t *value =
         json_loadb(text.size ? text.data : "", text.size, JSON_REJECT_DUPLICATES | JSON_DECODE_ANY, &failure);
 
+    /* Jansson overlooks a NUL that follows a number, and C does not. */
+    if (value && memchr(text.data, '\0', text.size)) {
+        json_decref(value);
+        error_set(err, ERROR_INVALID, "malformed JSON: it holds NUL");
+        return NULL;
+    }
     if (value)
         return value;
 

@@ -20,13 +20,13 @@ static void collect(void *texts, const Id *tenant, const Id *sandbox, const Egre
 }
 
 /* Gives what was recorded, or null. */
-static char *record(const char *packet)
+static char *record(Bytes packet)
 {
     AUTO_STRINGS Strings texts = {0};
     AUTO_DESCRIPTORS Descriptors ends = {.count = 2};
 
     assert_int_equal(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.fds), 0);
-    assert_int_equal(send(ends.fds[1], packet, strlen(packet), 0), strlen(packet));
+    assert_int_equal(send(ends.fds[1], packet.data, packet.size, 0), packet.size);
 
     Gateways gateways = {.record = collect, .context = &texts};
     Gateway gateway = {.log = ends.fds[0], .sandbox = id_of("sbx_a")};
@@ -38,7 +38,8 @@ static char *record(const char *packet)
 
 TEST(a_sound_entry_is_recorded_without_the_fields_that_are_unknown)
 {
-    AUTO(free) char *plain = record(SOUND), *padded = record("{\"sequence\":7," COMMON ",\"time\":1," DENIAL "}");
+    AUTO(free) char *plain = record(LITERAL(SOUND));
+    AUTO(free) char *padded = record(LITERAL("{\"sequence\":7," COMMON ",\"time\":1," DENIAL "}"));
 
     assert_string_equal(plain, SOUND);
     assert_string_equal(padded, SOUND);
@@ -47,7 +48,7 @@ TEST(a_sound_entry_is_recorded_without_the_fields_that_are_unknown)
 TEST(an_entry_cannot_be_from_the_future)
 {
     int64_t before = clock_wall();
-    AUTO(free) char *text = record("{" COMMON ",\"time\":9000000000000000," DENIAL "}");
+    AUTO(free) char *text = record(LITERAL("{" COMMON ",\"time\":9000000000000000," DENIAL "}"));
     AUTO(json_decref) json_t *entry = json_parse(bytes_of_text(text), &(Error){0});
 
     assert_in_range(json_get_number(entry, "time"), before, clock_wall());
@@ -69,10 +70,14 @@ TEST(what_is_no_sound_entry_is_not_recorded)
     };
 
     FOR_EACH (packet, packets) {
-        AUTO(free) char *text = record(*packet);
+        AUTO(free) char *text = record(bytes_of_text(*packet));
 
         assert_null(text);
     }
+
+    AUTO(free) char *cut_short = record(LITERAL("{" COMMON ",\"time\":1\0," DENIAL "}"));
+
+    assert_null(cut_short);
 }
 
 int main(void)
