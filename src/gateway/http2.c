@@ -14,6 +14,7 @@
 enum {
     STREAMS_MAX = 100,
     STREAM_WINDOW = 1024 * 1024,
+    QUEUED_FRAMES_MAX = 4096, /* for a peer that provokes them and does not read */
     CONNECTION_WINDOW = 16 * 1024 * 1024,
     WAITING_MAX = 256 * 1024 * 1024, /* in all streams of the gateway, whose windows add up to more than it has */
 };
@@ -377,7 +378,7 @@ static int exchange(nghttp2_session *session, Side *side)
         buffer_append(&side->out, data, (size_t)size);
         has_moved = true;
     }
-    return size < 0 ? -1 : has_moved;
+    return size < 0 || nghttp2_session_get_outbound_queue_size(session) > QUEUED_FRAMES_MAX ? -1 : has_moved;
 }
 
 static bool is_finished(nghttp2_session *session)

@@ -14,6 +14,7 @@ unit_tests = [
   'frame',
   'front',
   'host',
+  'http2_proxy',
   'json',
   'layer',
   'lifecycle',
