@@ -14,6 +14,7 @@
 enum {
     ENTROPY_SIZE = 32,
     CONSOLE_QUOTED = 400,
+    GUEST_PAGE_SIZE = 4096,
     SOCKET_PAUSE = 1, /* between looks for the control socket of a VMM that is starting */
 };
 
@@ -352,7 +353,11 @@ static int set_running(Machine *machine, bool running, Error *err)
 int machine_freeze(Machine *machine, int64_t timeout, Error *err)
 {
     AUTO_FRAME Frame frame = {.type = REQUEST_FREEZE};
+    int64_t requests_per_second = machine->node->config.disk_rate.requests;
 
+    /* It flushes the disk. All of its memory may be waiting for that, with each page a request of its own. */
+    if (requests_per_second)
+        timeout += SECONDS(machine->shape.size.memory_mib * (MIB / GUEST_PAGE_SIZE)) / requests_per_second;
     return agent_ask(machine, &frame, timeout, err) < 0 ? blame_death(machine, err) : 0;
 }
 
