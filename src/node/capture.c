@@ -145,17 +145,30 @@ static int produce_boot_snapshot(void *context, const char *directory, Error *er
     return produce_capture(&(Capture){machine, &(CaptureOptions){0}}, directory, err);
 }
 
+/* A guest learns its hardware when it boots, so it boots again when a new Berth gives it other hardware. */
+static void describe_hardware(const Shape *shape, Buffer *text)
+{
+    VmmPlan plan = {vmm_of_runtime(shape->runtime.text), shape->size, .restores = true};
+    AUTO_STRINGS Strings argv = {0};
+
+    if (plan.vmm)
+        plan.vmm->command(&plan, &argv);
+    for (size_t i = 0; i < argv.count; i++)
+        buffer_printf(text, " %s", argv.items[i]);
+}
+
 static Id boot_snapshot_id(const Node *node, const Shape *shape, const WarmUp *warm_up)
 {
-    AUTO(free)
-    char *recipe = text_printf("%s %s %u %u %u %s %s%s %s", shape->runtime.text, shape->image.text, shape->size.vcpus,
-                               shape->size.memory_mib, shape->size.disk_mib, warm_up->user ? warm_up->user : "",
-                               warm_up->command ? warm_up->command : "", warm_up->recipe.text,
-                               digest_text(digest_of(buffer_bytes(&node->authority_pem))).text);
+    AUTO_BUFFER Buffer recipe = {0};
     Id id = {0};
 
+    buffer_printf(&recipe, "%s %s %u %u %u %s %s%s %s", shape->runtime.text, shape->image.text, shape->size.vcpus,
+                  shape->size.memory_mib, shape->size.disk_mib, warm_up->user ? warm_up->user : "",
+                  warm_up->command ? warm_up->command : "", warm_up->recipe.text,
+                  digest_text(digest_of(buffer_bytes(&node->authority_pem))).text);
+    describe_hardware(shape, &recipe);
     TEXT_FORMAT(id.text, BOOT_SNAPSHOTS_OF_IMAGE "%.32s", shape->image.text,
-                digest_text(digest_of(bytes_of_text(recipe))).text);
+                digest_text(digest_of(buffer_bytes(&recipe))).text);
     return id;
 }
 
