@@ -93,17 +93,15 @@ static int find_digest(const Lender *lender, Extent place, Digest *digest, Error
     return 0;
 }
 
-int lender_copy(const Lender *lender, const char *chunk, uint64_t offset, int to, Error *err)
+bool lender_copy(const Lender *lender, const char *chunk, uint64_t offset, int to)
 {
     if (!lender->file || offset % CHUNK_SIZE != 0 || offset >= lender->file->size)
-        return 0;
+        return false;
 
     Extent place = {offset, MIN(offset + CHUNK_SIZE, lender->file->size)};
+    Error left_to_the_vault;
     Digest digest;
 
-    if (find_digest(lender, place, &digest, err) < 0)
-        return -1;
-    if (!text_equal(digest_text(digest).text, chunk))
-        return 0;
-    return sparse_copy(lender->fd, to, place, err) < 0 ? -1 : 1;
+    return find_digest(lender, place, &digest, &left_to_the_vault) == 0 &&
+           text_equal(digest_text(digest).text, chunk) && sparse_copy(lender->fd, to, place, &left_to_the_vault) == 0;
 }

@@ -7,7 +7,7 @@
  */
 #pragma once
 
-#include "base/error.h"
+#include "base/core.h"
 
 typedef struct Likeness Likeness;
 
@@ -25,5 +25,5 @@ typedef struct {
 /* The likeness may be null. */
 Lender lender_open(Likeness *likeness, const char *name, uint64_t size);
 void lender_close(Lender *lender);
-/* Gives 1 if it has the chunk with that SHA-256 at that offset, and has copied it to the same place in `to`. */
-int lender_copy(const Lender *lender, const char *chunk, uint64_t offset, int to, Error *err);
+/* True if it has the chunk with that SHA-256 at that offset, and could copy it to the same place in `to`. */
+bool lender_copy(const Lender *lender, const char *chunk, uint64_t offset, int to);

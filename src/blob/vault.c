@@ -241,10 +241,8 @@ static int take_entry(Fetching *fetching, ManifestCursor *entry, Error *err)
 
 static int fetch_chunk(const Fetching *fetching, Chunks *chunks, const ManifestCursor *entry, Error *err)
 {
-    int lent = chunks->has_key ? 0 : lender_copy(&fetching->lender, entry->chunk, entry->offset, fetching->fd, err);
-
-    if (lent != 0)
-        return MIN(lent, 0);
+    if (!chunks->has_key && lender_copy(&fetching->lender, entry->chunk, entry->offset, fetching->fd))
+        return 0;
     if (chunk_read(chunks, entry->chunk, MIN(entry->file_size - entry->offset, CHUNK_SIZE), err) < 0)
         return -1;
     return write_sparsely(fetching->fd, &chunks->plain, entry->offset, err);

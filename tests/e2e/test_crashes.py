@@ -178,15 +178,20 @@ def test_a_dead_vm_says_whose_fault_it_was(server, api):
     assert ready["reason"] == "platform_failure" and "signal 9" in ready["message"]
 
 
+def templates_chunks(server):
+    """The digests of the memory that its one sandbox was started from."""
+    [memory] = server.data_dir.glob("state/machines/*/memory")
+    with memory.open("rb") as file:
+        chunks = iter(lambda: file.read(CHUNK_SIZE), b"")
+        return [hashlib.sha256(chunk).hexdigest() for chunk in chunks if chunk != bytes(CHUNK_SIZE)]
+
+
 def test_a_wake_does_without_the_chunks_that_its_template_has(start_server):
     server = start_server()
     sandbox = server.api.create()
     start_counter(sandbox)
     secret = ask_counter(sandbox).secret
-    [memory] = server.data_dir.glob("state/machines/*/memory")
-    with memory.open("rb") as templates:
-        chunks = iter(lambda: templates.read(CHUNK_SIZE), b"")
-        digests = [hashlib.sha256(chunk).hexdigest() for chunk in chunks if chunk != bytes(CHUNK_SIZE)]
+    digests = templates_chunks(server)
     sandbox.act("suspend")
 
     # One that is there twice could also be needed at a third place.
@@ -215,12 +220,10 @@ def test_a_full_disk_and_a_damaged_chunk_lose_nothing(start_server):
     assert "No space left" in error["message"] and error["code"] == "capacity_unavailable" and error["retryable"]
     assert sandbox.get()["state"] == "running" and ask_counter(sandbox).secret == secret
 
-    # A chunk that the template has too would be taken from there. This one is the sandbox's own.
-    sandbox.sh("head -c 1M /dev/urandom >random")
+    borrowed = templates_chunks(server)
     sandbox.act("suspend")
-    victim = max(chunks.glob("*/*"), key=lambda path: path.stat().st_size)
+    victim = max((path for path in chunks.glob("*/*") if path.name not in borrowed), key=os.path.getsize)
     whole = victim.read_bytes()
-    assert len(whole) > CHUNK_SIZE
     victim.write_bytes(whole[:5000] + bytes(byte ^ 1 for byte in whole[5000:5008]) + whole[5008:])
     sandbox.post("files:stat", path="file").refusal(412, f"chunk {victim.name} is damaged")
     assert sandbox.get()["state"] == "suspended"
