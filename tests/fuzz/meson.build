@@ -1,7 +1,15 @@
 # Each name is a target, made of NAME.c. With -Dfuzzers=true it is a libFuzzer program (scripts/fuzz). Otherwise it is
 # a test that replays corpus/NAME.txt, under whichever sanitizers the build has.
 proxies = ['gateway', 'gateway_http2']
-fuzz_targets = ['config', 'connect', 'dockerfile', 'frame', 'manifest', 'multipart', 'policy', 'websocket'] + proxies
+fuzz_targets = ['config', 'connect', 'dns', 'dockerfile', 'frame', 'manifest', 'multipart', 'policy', 'websocket']
+fuzz_targets += proxies
+
+# The functions that a target has its own of.
+wrapped = {
+  'dns': ['-Wl,--wrap=audit_write,--wrap=host_has_address,--wrap=host_begin_connection,--wrap=io_write'],
+  'gateway': ['-Wl,--wrap=audit_write,--wrap=pump'],
+  'gateway_http2': ['-Wl,--wrap=audit_write,--wrap=pump'],
+}
 
 commands = []
 foreach source : cli_sources
@@ -24,7 +32,7 @@ foreach name : fuzz_targets
     [name + '.c'] + (name in proxies ? ['proxied.c'] : []),
     objects: name == 'config' ? berth.extract_objects(commands) : [],
     link_whole: fuzz_support,
-    link_args: (is_fuzzer ? ['-fsanitize=fuzzer'] : []) + (name in proxies ? ['-Wl,--wrap=pump,--wrap=audit_write'] : []),
+    link_args: (is_fuzzer ? ['-fsanitize=fuzzer'] : []) + wrapped.get(name, []),
     dependencies: berth_core,
     build_by_default: false,
   )

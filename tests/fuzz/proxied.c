@@ -16,7 +16,7 @@
 
 static struct {
     Bytes turn, later;
-    bool is_upstreams_turn;
+    bool is_upstreams_turn, is_guest_slow;
     size_t piece;
     Traffic traffic;
 } wire;
@@ -61,17 +61,32 @@ static bool end(Side *side)
     return !side->has_ended && (side->has_ended = true);
 }
 
+/* A guest that is slow starts with its buffer full, and reads once the input has run out. */
+static bool catch_up(Flow *flow)
+{
+    if (!wire.is_guest_slow)
+        return false;
+    buffer_drop(&flow->guest.out, SIDE_BUFFER_SIZE);
+    wire.is_guest_slow = false;
+    return true;
+}
+
 /* Each side ends when nothing else can happen. */
 void pump_from_input(Flow *flow, Step *step, void *state)
 {
     StepResult result;
 
+    if (wire.is_guest_slow) {
+        memset(buffer_reserve(&flow->guest.out, SIDE_BUFFER_SIZE), 0, SIDE_BUFFER_SIZE);
+        flow->guest.out.size = SIDE_BUFFER_SIZE;
+    }
     do {
         result = step(flow, state);
-        buffer_move(&flow->guest.out, &wire.traffic.to_guest);
+        if (!wire.is_guest_slow)
+            buffer_move(&flow->guest.out, &wire.traffic.to_guest);
         buffer_move(&flow->upstream.out, &wire.traffic.to_upstream);
     } while (result == STEP_MOVED ||
-             (result == STEP_IDLE && (deliver(flow) || end(&flow->upstream) || end(&flow->guest))));
+             (result == STEP_IDLE && (deliver(flow) || catch_up(flow) || end(&flow->upstream) || end(&flow->guest))));
 }
 
 static void configure(void)
@@ -105,7 +120,8 @@ Traffic run_proxy(void (*proxy)(Flow *flow), Bytes input, Bytes guests_greeting,
     flow.guest = flow.upstream = (Side){.fd = INT32_MAX, .tls = (SSL *)&tls};
     buffer_append(&flow.guest.in, guests_greeting.data, guests_greeting.size);
     buffer_append(&flow.upstream.in, upstreams_greeting.data, upstreams_greeting.size);
-    wire = (typeof(wire)){.later = input, .is_upstreams_turn = true, .piece = 1 + input.size % 16};
+    wire = (typeof(wire)){.later = input, .is_upstreams_turn = true, .is_guest_slow = input.size % 5 == 0};
+    wire.piece = input.size % 3 == 0 ? input.size : 1 + input.size % 16;
     proxy(&flow);
 
     flow.guest.tls = flow.upstream.tls = NULL;
