@@ -5,7 +5,6 @@ import itertools
 import os
 import re
 import resource
-import statistics
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -162,7 +161,7 @@ def test_a_full_machine_holds_no_more_after_churn_than_before(start_server, scal
         heap_growth = heap(server) - heap_before
         records = sum(file.stat().st_size for file in server.data_dir.glob("state/records.db*"))
         print(f"{lived} lives beside {before}; heap {heap_before} + {heap_growth}; disk + {disk_growth}; {records=}")
-        assert disk_growth < len(held) * MIB
+        assert disk_growth < 4 * MIB and records < 16 * MIB + lived * 32 * 1024
         # A sanitizer keeps what is freed.
         assert not pytestconfig.getoption("--full-load") or heap_growth < 8 * MIB
 
@@ -244,7 +243,7 @@ def test_a_tenants_flood_of_small_requests_leaves_another_its_turn(start_server)
 
 
 BURNERS = {
-    "processor": "yes >/dev/null & yes >/dev/null & yes >/dev/null & yes >/dev/null",
+    "processor": "for i in $(seq $(nproc)); do yes >/dev/null & done; wait",
     "disk": "while :; do dd if=/dev/urandom of=fill bs=1M count=32 conv=fsync 2>/dev/null; done",
     "network": "for i in {1..20000}; do getent hosts $i.example; : 3<>/dev/tcp/$BURNT/80; done 2>/dev/null",
 }
@@ -252,31 +251,34 @@ BURNERS = {
 
 def processor_time(pid):
     user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
-    return int(user) + int(system)
+    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
 
 
-def share_of_processors(server, burners):
-    """What a guest with steady work gets, as a part of what the burners get on average in the same time."""
+def share_of_processors(server, burner):
+    """What a guest with one busy vCPU gets, as a part of what the burner gets, or of one processor if that is less."""
     worker = server.api.create(resources=SMALL)
     with worker.stream("sh", "-c", "echo working; exec yes >/dev/null") as frames:
         read_until(frames, b"working\n")
-        pids = [server.vmm_pid(sandbox) for sandbox in (worker, *burners)]
-        before = [processor_time(pid) for pid in pids]
+        pids = [server.vmm_pid(sandbox) for sandbox in (worker, burner)]
+        started, before = time.monotonic(), [processor_time(pid) for pid in pids]
         time.sleep(5)
-        own, *others = (processor_time(pid) - start for pid, start in zip(pids, before, strict=True))
+        own, burnt = (processor_time(pid) - start for pid, start in zip(pids, before, strict=True))
+        elapsed = time.monotonic() - started
     worker.delete()
-    return own / statistics.mean(others)
+    return own / min(burnt, elapsed)
 
 
 def test_guests_that_burn_all_they_can_leave_another_its_turn(start_server, network):
     server = start_server(variables=network.settings)
     greedy = tenant(server, "greedy")
     with contextlib.ExitStack() as stack:
-        burners = [greedy.create(resources=SMALL, env={"BURNT": HOST}) for _ in BURNERS]
+        sizes = [{**SMALL, "vcpu": 12} if name == "processor" else SMALL for name in BURNERS]
+        burners = [greedy.create(resources=size, env={"BURNT": HOST}) for size in sizes]
         for burner, script in zip(burners, BURNERS.values(), strict=True):
             stack.callback(burner.delete)
             frames = stack.enter_context(burner.stream("timeout", "600", "bash", "-c", f"echo burning; {script}"))
             read_until(frames, b"burning\n")
         churn(server.api, 0)
-        assert share_of_processors(server, burners) > 0.5
+        # If threads took turns, and not sandboxes, two processors would give it a seventh.
+        assert share_of_processors(server, burners[0]) > 0.3
         assert [len(greedy.list_all(f"{burner.path}/processes")) for burner in burners] == [1] * len(burners)

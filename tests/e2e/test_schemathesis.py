@@ -136,5 +136,8 @@ def test_no_request_gets_a_server_error_or_a_reply_outside_the_document(subject,
         if (method, path) in BREEDING and response.status_code < 300:
             subject.api.wait(response.json())
             subject.delete_offspring()
+            bred.append(case)
 
+    bred = []
     try_one()
+    assert bred or (method, path) not in BREEDING or "SCHEMATHESIS_SEED" in os.environ
