@@ -11,6 +11,7 @@
 #include "base/log.h"
 #include "base/sparse.h"
 #include "base/text.h"
+#include "cli/bench/calls.h"
 #include "cli/bench/outside.h"
 #include "cli/choice.h"
 #include "cli/client/interrupt.h"
@@ -229,6 +230,12 @@ static int measure_all(Bench *bench, const Strings *names, Error *err)
     return status;
 }
 
+/* A new server boots the template in the background, which would get in the way of the first group. */
+static int await_first_boot(Rig *rig, Error *err)
+{
+    return api_create_and_run(&rig->client, NULL, &(Id){0}, err) < 0 ? -1 : rig_clear(rig, err);
+}
+
 static int run(const Invocation *invocation, Error *err)
 {
     AUTO_WORKPLACE int workplace = -1;
@@ -242,7 +249,7 @@ static int run(const Invocation *invocation, Error *err)
         return -1;
     bench.has_reflinks = can_share_extents();
     if (rig_open(&bench.rig, &(RigSpec){DIR_RIG, &bench.server_options, 0}, err) < 0 ||
-        !(machine = describe_machine(&bench, load, err)))
+        await_first_boot(&bench.rig, err) < 0 || !(machine = describe_machine(&bench, load, err)))
         return -1;
 
     int status = measure_all(&bench, &invocation->arguments, err);
