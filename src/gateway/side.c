@@ -54,6 +54,9 @@ bool side_fill(Side *side)
         side->is_broken |= size < 0;
         side->in.size += (size_t)MAX(size, 0);
         side->bytes_read += (size_t)MAX(size, 0);
+        /* Unlike TLS, a socket gives all that it has. Asking again would only cost a system call. */
+        if (!side->tls)
+            break;
     }
     return has_changed;
 }
