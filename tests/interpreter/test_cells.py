@@ -1,6 +1,7 @@
 import base64
 import json
 import os
+import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -56,7 +57,10 @@ def test_contexts_are_apart_and_can_be_restarted_and_removed(interpreter, run, h
 
 
 def test_callers_without_a_token_get_few_contexts_and_small_bodies(interpreter, run, url):
-    assert httpx.post(f"{url}/contexts", json={"padding": "x" * 9000}).status_code == 400
+    # The body is only announced. The server would not read it, and its close would then be a reset.
+    with socket.create_connection(("127.0.0.1", httpx.URL(url).port), timeout=60) as connection:
+        connection.sendall(b"POST /contexts HTTP/1.1\r\nHost: a\r\nContent-Length: 9000\r\n\r\n")
+        assert connection.recv(100).startswith(b"HTTP/1.1 400 ")
     assert run(f"len('{'x' * 1_000_000}')").text == "1000000"
     room = 32 - len(interpreter.list_code_contexts())
     with ThreadPoolExecutor(40) as pool, httpx.Client(timeout=120) as client:
