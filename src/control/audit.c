@@ -68,8 +68,7 @@ static int append(Database *store, const Id *tenant, const Id *sandbox, const Eg
     if (found <= 0 || find_tail(store, sandbox, &tail, err) < 0)
         return found == 0 ? 0 : -1;
     for (size_t i = 0; i < batch->count; i++) {
-        int index = text_index(LOGGED_VERDICT_NAMES, batch->entries[i].verdict);
-        LoggedVerdict verdict = index < 0 ? LOGGED_FAILED : (LoggedVerdict)index;
+        LoggedVerdict verdict = batch->entries[i].verdict;
         EgressEntryRecord place = {*sandbox, ++tail.sequence, verdict, ++tail.ordinals[verdict], NULL};
 
         if (store_add_egress_entry(store, &place, batch->entries[i].text, err) < 0)

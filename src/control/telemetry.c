@@ -126,7 +126,7 @@ void telemetry_count_claim(const OperationRecord *operation, bool is_hit)
 void telemetry_count_egress(const EgressBatch *batch)
 {
     for (const EgressEntry *entry = batch->entries; entry < batch->entries + batch->count; entry++) {
-        if (text_equal(entry->verdict, LOGGED_VERDICT_NAMES[LOGGED_DENIED]))
+        if (entry->verdict == LOGGED_DENIED)
             metric_add(METRIC_EGRESS_DENIALS, LABELS(entry->type), 1);
     }
 }

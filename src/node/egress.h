@@ -6,6 +6,7 @@
 
 #include "base/json.h"
 #include "node/node.h"
+#include "store/egress.h"
 
 typedef struct {
     Id tenant, sandbox; /* whose log its entries go to */
@@ -25,7 +26,8 @@ enum {
 
 typedef struct {
     char *text; /* a JSON object whose fields are checked, these two among them: */
-    const char *type, *verdict;
+    const char *type;
+    LoggedVerdict verdict;
 } EgressEntry;
 
 typedef struct {

@@ -15,7 +15,6 @@ enum {
 
 static const char *const TYPES[] = {"lookup", "connection", "request", NULL};
 static const char *const ENDS[] = {"open", "close", NULL};
-static const char *const VERDICTS[] = {"allowed", "denied", "failed", NULL};
 
 static const struct {
     const char *key;
@@ -26,7 +25,7 @@ static const struct {
     {"time", JSON_INTEGER, true, NULL},
     {"type", JSON_STRING, true, TYPES},
     {"phase", JSON_STRING, false, ENDS},
-    {"verdict", JSON_STRING, true, VERDICTS},
+    {"verdict", JSON_STRING, true, LOGGED_VERDICT_NAMES},
     {"rule", JSON_STRING, true, NULL},
     {"reason", JSON_STRING, false, NULL},
     {"protocol", JSON_STRING, true, NULL},
@@ -95,7 +94,7 @@ static bool batch_add(EgressBatch *batch, Bytes packet)
     batch->entries[batch->count++] = (EgressEntry){
         is_fit ? text_printf("%.*s", (int)packet.size, (const char *)packet.data) : rewrite(entry),
         TYPES[text_index(TYPES, json_get_text(entry, "type"))],
-        VERDICTS[text_index(VERDICTS, json_get_text(entry, "verdict"))],
+        (LoggedVerdict)text_index(LOGGED_VERDICT_NAMES, json_get_text(entry, "verdict")),
     };
     return true;
 }

@@ -42,7 +42,7 @@ static void note(Database *store, const char *tenant, const char *id, const char
         EgressBatch batch = {MIN(count, EGRESS_BATCH_MAX), {{0}}};
 
         for (size_t i = 0; i < batch.count; i++)
-            batch.entries[i] = (EgressEntry){text, "request", verdict};
+            batch.entries[i] = (EgressEntry){text, "request", (LoggedVerdict)text_index(LOGGED_VERDICT_NAMES, verdict)};
         audit_record(&control, &tenant_id, &sandbox, &batch);
         count -= batch.count;
     }

@@ -14,7 +14,7 @@ static void collect(void *texts, const Id *tenant, const Id *sandbox, const Egre
     (void)tenant, (void)sandbox;
     for (size_t i = 0; i < batch->count; i++) {
         assert_string_equal(batch->entries[i].type, "connection");
-        assert_string_equal(batch->entries[i].verdict, "denied");
+        assert_int_equal(batch->entries[i].verdict, LOGGED_DENIED);
         strings_add(texts, batch->entries[i].text);
     }
 }
